@@ -16,8 +16,8 @@ from bidsapp.connectome.confounds import Confounds
 from bidsapp.connectome.connectivity import correlation, to_edges
 from bidsapp.connectome.denoising import Denoiser
 from bidsapp.datasets import features
+from bidsapp.datasets.matrices import read_array
 from bidsapp.datasets.outputs import RunFiles, finished_runs
-from bidsapp.datasets.tables import read_array
 from bidsapp.options import Recipe
 
 HERE = Path(__file__).parent

@@ -83,7 +83,8 @@ def staged_name(key: str, source: Path, meta: Meta, space: str | None) -> Path:
 
 def stage(config: dict[str, Any]) -> None:
     """Link the scans into BIDS, with Brainlife's metadata as their sidecars."""
-    from bidsapp.datasets.outputs import BIDS_VERSION, sidecar_of
+    from bidsapp.datasets.derivative import BIDS_VERSION
+    from bidsapp.datasets.outputs import sidecar_of
     from bidsapp.storage import read_json, write_json, write_text
 
     files, space = list(scan_files(config)), None

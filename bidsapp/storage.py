@@ -15,8 +15,8 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 import orjson
 from isal import igzip
-from numpy.typing import NDArray
 
+from bidsapp.arrays import Array
 from bidsapp.errors import BadDataError, MissingInputError
 
 if TYPE_CHECKING:
@@ -143,7 +143,7 @@ def _cells(names: Sequence[str]) -> bytes:
     return line.getvalue().encode()
 
 
-def write_array(path: Path, values: NDArray[Any], columns: Sequence[str], square: bool = False) -> None:
+def write_array(path: Path, values: Array, columns: Sequence[str], square: bool = False) -> None:
     """A 2D array as TSV. A `square` one repeats the names in a first column, `region`."""
     # orjson prints the shortest exact decimals, many times faster than pandas or NumPy.
     body = _to_json(np.ascontiguousarray(values), 0)[2:-2].replace(b"null", b"n/a")

@@ -6,9 +6,9 @@ import pandas as pd
 from bidsapp.analysis import statistics
 from bidsapp.analysis.metrics import Predictions, interval
 from bidsapp.analysis.performance import headline_rows, scored_repeats
-from bidsapp.learning.ensemble import Row, known_mean
+from bidsapp.arrays import Array, known_mean
+from bidsapp.learning.ensemble import Row
 from bidsapp.learning.validation import Experiment
-from bidsapp.models.base import Array
 
 GRID = np.linspace(0, 1, 101)
 THRESHOLDS = np.linspace(0.05, 0.95, 46)

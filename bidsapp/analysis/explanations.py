@@ -8,11 +8,10 @@ from scipy.stats import spearmanr
 
 from bidsapp.analysis.description import MIN_CELL
 from bidsapp.analysis.metrics import auc
-from bidsapp.learning.ensemble import known_mean
+from bidsapp.arrays import Array, known_mean, shares
 from bidsapp.learning.splits import Split
 from bidsapp.learning.state import State, within
 from bidsapp.learning.validation import Experiment, Pair
-from bidsapp.models.base import Array, shares
 
 METHODS = {"gradcam": "Grad-CAM", "ig": "Integrated gradients"}
 TOP_SHARE = 30 / 116  # The first paper's 30 regions of AAL.

@@ -4,9 +4,9 @@ from typing import Any
 
 import numpy as np
 
+from bidsapp.arrays import Array
 from bidsapp.learning.data import Connectomes, Samples
 from bidsapp.learning.familiarity import person_hash, scan_hashes
-from bidsapp.models.base import Array
 
 # The others are flagged on either side.
 _ONLY_TOO_HIGH, _ONLY_TOO_LOW = ("mean_fd", "lost_edges"), ("kept_volumes", "typicality")

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 import numpy as np
 from scipy.stats import norm
 
-from bidsapp.models.base import Array
+from bidsapp.arrays import Array
 
 BOOTSTRAPS = 1000
 Z95 = float(norm.ppf(0.975))

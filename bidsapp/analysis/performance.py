@@ -10,9 +10,9 @@ from scipy.special import expit
 
 from bidsapp.analysis import statistics
 from bidsapp.analysis.metrics import Predictions, Scorer, auc, bootstrap_weights, variance_factor, weighted_metrics
-from bidsapp.learning.ensemble import Row, known_mean
+from bidsapp.arrays import Array, known_mean, shares
+from bidsapp.learning.ensemble import Row
 from bidsapp.learning.validation import Experiment
-from bidsapp.models.base import Array, shares
 
 METRIC_COLUMNS = ["metric", "value", "ci_low", "ci_high"]
 

@@ -4,8 +4,8 @@ import numpy as np
 from scipy import stats
 from scipy.special import logit
 
+from bidsapp.arrays import Array
 from bidsapp.learning.ensemble import logistic_fit
-from bidsapp.models.base import Array
 
 CALIBRATION_GROUPS = 10
 HUBER_LIMIT = 1.345

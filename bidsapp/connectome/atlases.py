@@ -13,9 +13,11 @@ import nibabel as nib
 import numpy as np
 from numpy.typing import NDArray
 
+from bidsapp.arrays import Array
 from bidsapp.connectome.atlas_sources import SOURCES, cached_image
 from bidsapp.connectome.images import MAX_SIDE, open_image, stream_volumes
-from bidsapp.datasets.tables import find_column, numbers, read_table, require_column
+from bidsapp.datasets.columns import find_column, numbers, require_column
+from bidsapp.datasets.tables import read_table
 from bidsapp.errors import BadDataError, MissingInputError, UsageError, listing, suggestion
 from bidsapp.storage import digest, read_json
 
@@ -173,7 +175,7 @@ def _region_names(path: Path) -> dict[int, str]:
     return {}
 
 
-def _most_probable(path: Path, image: Any, n_regions: int) -> NDArray[Any]:
+def _most_probable(path: Path, image: Any, n_regions: int) -> Array:
     """Flat labels from a map per region: the most probable one, where it reaches a quarter of the highest value."""
     best, labels = np.zeros((2, np.prod(image.shape[:3])), np.float32)
     background = image.shape[3] == n_regions + 1

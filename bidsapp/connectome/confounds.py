@@ -8,7 +8,7 @@ import numpy as np
 from numpy.typing import NDArray
 from scipy.spatial.transform import Rotation
 
-from bidsapp.datasets.tables import read_array
+from bidsapp.datasets.matrices import read_array
 from bidsapp.errors import BadDataError, listing
 from bidsapp.storage import read_json
 

@@ -1,16 +1,17 @@
 """Static connectivity and sliding-window graphs. NaN marks a lost region throughout."""
 
 from dataclasses import dataclass
-from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
+
+from bidsapp.arrays import Array
 
 MIN_WINDOW_KEPT = 0.8
 MAX_R = 0.999999
 
 
-def correlation(signals: NDArray[Any]) -> NDArray[Any]:
+def correlation(signals: Array) -> Array:
     """Plain Pearson r between the columns of ... x volumes x regions."""
     centred = signals - signals.mean(axis=-2, keepdims=True)
     with np.errstate(invalid="ignore", divide="ignore"):
@@ -18,11 +19,11 @@ def correlation(signals: NDArray[Any]) -> NDArray[Any]:
     return np.asarray(np.clip(unit.swapaxes(-1, -2) @ unit, -1, 1))
 
 
-def fisher_z(r: NDArray[Any]) -> NDArray[Any]:
+def fisher_z(r: Array) -> Array:
     return np.asarray(np.arctanh(np.clip(r, -MAX_R, MAX_R)))
 
 
-def to_edges(matrices: NDArray[Any]) -> NDArray[Any]:
+def to_edges(matrices: Array) -> Array:
     """The upper triangles of ... x N x N matrices."""
     rows, columns = np.triu_indices(matrices.shape[-1], 1)
     return matrices[..., rows, columns]
@@ -32,7 +33,7 @@ def count_regions(n_edges: int) -> int:
     return round((1 + (1 + 8 * n_edges) ** 0.5) / 2)
 
 
-def to_matrices(edges: NDArray[Any]) -> NDArray[Any]:
+def to_matrices(edges: Array) -> Array:
     """Symmetric matrices with a zero diagonal from their upper triangles.
 
     >>> to_matrices(np.array([1, 2, 3])).tolist()
@@ -46,7 +47,7 @@ def to_matrices(edges: NDArray[Any]) -> NDArray[Any]:
     return matrices
 
 
-def strongest(edges: NDArray[Any], density: float) -> NDArray[np.bool_]:
+def strongest(edges: Array, density: float) -> NDArray[np.bool_]:
     """Mark, in each row, the highest `density` share of the signed values that are not NaN."""
     ranked = np.sort(edges, axis=-1)  # NaN sorts last.
     defined = (~np.isnan(edges)).sum(axis=-1, keepdims=True)

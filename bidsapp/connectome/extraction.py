@@ -12,6 +12,7 @@ import numpy as np
 from numpy.typing import NDArray
 from scipy import ndimage, sparse
 
+from bidsapp.arrays import Array
 from bidsapp.connectome.atlases import Atlas
 
 FWHM_PER_SIGMA = np.sqrt(8 * np.log(2))
@@ -61,7 +62,7 @@ def region_weights(
     return matrix, covered / np.maximum(sizes, 1)
 
 
-def regional_means(volumes: Iterable[NDArray[Any]], weights: Sequence[Any]) -> list[NDArray[np.float64]]:
+def regional_means(volumes: Iterable[Array], weights: Sequence[Any]) -> list[NDArray[np.float64]]:
     """Apply each atlas's weights to a stream of flat volumes; one array (volumes x regions) per atlas.
 
     Sums are in float64: in float32, a baseline of thousands moves correlations in the third decimal.
@@ -70,7 +71,7 @@ def regional_means(volumes: Iterable[NDArray[Any]], weights: Sequence[Any]) -> l
     used = np.flatnonzero(np.diff(stacked.indptr))
     stacked = stacked[:, used]
     means = []
-    block: list[NDArray[Any]] = []
+    block: list[Array] = []
 
     def flush() -> None:
         values = np.stack(block, axis=1).astype(np.float64)
@@ -90,7 +91,7 @@ def regional_means(volumes: Iterable[NDArray[Any]], weights: Sequence[Any]) -> l
 
 
 def extract(
-    volumes: Iterable[NDArray[Any]],
+    volumes: Iterable[Array],
     bold: Any,
     mask: NDArray[np.bool_] | None,
     atlases: Sequence[Atlas],

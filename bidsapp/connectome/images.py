@@ -10,8 +10,9 @@ import numpy as np
 from isal import igzip, isal_zlib
 from numpy.typing import NDArray
 
-from bidsapp.datasets.tables import require_file
+from bidsapp.arrays import Array
 from bidsapp.errors import BadDataError
+from bidsapp.storage import require_file
 
 MAX_VOLUMES = 100_000
 MAX_SIDE = 512
@@ -43,7 +44,7 @@ def open_bold(path: Path) -> Any:
     return image
 
 
-def stream_volumes(path: Path, image: Any) -> Iterator[NDArray[Any]]:
+def stream_volumes(path: Path, image: Any) -> Iterator[Array]:
     """Each volume as stored: flat in Fortran order, and not yet scaled by the header's slope."""
     dtype, n_voxels = image.get_data_dtype(), int(np.prod(image.shape[:3]))
     try:

@@ -8,8 +8,9 @@ import pandas as pd
 
 from bidsapp.connectome.atlases import aal, harvard_oxford_maps
 from bidsapp.data_options import Import
+from bidsapp.datasets.columns import find_column, parse_numbers, require_column
 from bidsapp.datasets.importing import Download, Scan, Signals, beside_own, the_table, visible
-from bidsapp.datasets.tables import find_column, parse_numbers, read_table, require_column
+from bidsapp.datasets.tables import read_table
 from bidsapp.datasets.timeseries import read_signals
 from bidsapp.errors import BadDataError, MissingInputError, listing
 

@@ -7,6 +7,9 @@ import pandas as pd
 from scipy.sparse import coo_array
 from scipy.sparse.csgraph import connected_components
 
+from bidsapp.arrays import Array
+from bidsapp.datasets.columns import numbers, parse_numbers
+from bidsapp.datasets.connectomes import find_duplicates
 from bidsapp.datasets.phenotypes import (
     Phenotypes,
     apply_rule,
@@ -16,11 +19,9 @@ from bidsapp.datasets.phenotypes import (
     coding_of,
     encode,
 )
-from bidsapp.datasets.scans import Scan, find_duplicates
-from bidsapp.datasets.tables import numbers, parse_numbers
+from bidsapp.datasets.scans import Scan
 from bidsapp.errors import NothingSelectedError, UsageError, listing
 from bidsapp.learning.data import Connectomes, Samples
-from bidsapp.models.base import Array
 from bidsapp.options import Study
 from bidsapp.runtime import log
 

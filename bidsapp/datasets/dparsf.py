@@ -14,8 +14,9 @@ from bidsapp.connectome.atlases import aal, harvard_oxford_maps
 from bidsapp.data_options import Import
 from bidsapp.datasets import rest_meta_mdd
 from bidsapp.datasets.importing import Download, Scan, Signals, own_phenotypes, participants_for, visible
+from bidsapp.datasets.matrices import read_matrix
 from bidsapp.datasets.outputs import bids_label
-from bidsapp.datasets.tables import MAX_TABLE_MB, read_matrix
+from bidsapp.datasets.table_files import MAX_TABLE_MB
 from bidsapp.datasets.timeseries import FD_COLUMNS, check_shape, read_signals
 from bidsapp.errors import BadDataError, MissingInputError, RestdxError, UsageError, listing
 from bidsapp.storage import require_file

@@ -14,10 +14,11 @@ from numpy.typing import NDArray
 
 from bidsapp.connectome.atlases import Atlas, read_atlas
 from bidsapp.connectome.connectivity import DynamicGraphs
-from bidsapp.datasets.outputs import FORMAT_VERSION, AtlasFiles, RunFiles, check_format, sidecar_of
-from bidsapp.datasets.tables import read_array, require_file
+from bidsapp.datasets.derivative import FORMAT_VERSION, check_format
+from bidsapp.datasets.matrices import read_array
+from bidsapp.datasets.outputs import AtlasFiles, RunFiles, sidecar_of
 from bidsapp.errors import BadDataError
-from bidsapp.storage import read_json, write_array, write_bytes, write_image, write_json, write_table
+from bidsapp.storage import read_json, require_file, write_array, write_bytes, write_image, write_json, write_table
 
 
 @dataclass(frozen=True)

@@ -10,15 +10,16 @@ import pandas as pd
 
 from bidsapp.analysis.explanations import METHODS, GroupMap, region_table
 from bidsapp.analysis.metrics import Predictions
+from bidsapp.arrays import Array
 from bidsapp.connectome.atlases import Atlas
 from bidsapp.connectome.connectivity import to_matrices
 from bidsapp.connectome.extraction import resample_labels
-from bidsapp.datasets.outputs import FORMAT_VERSION, AnalysisFiles, sidecar_of
+from bidsapp.datasets.derivative import FORMAT_VERSION
+from bidsapp.datasets.outputs import AnalysisFiles, sidecar_of
 from bidsapp.datasets.split_table import identities
 from bidsapp.learning.data import Connectomes, Samples
 from bidsapp.learning.ensemble import Row
 from bidsapp.learning.splits import Split
-from bidsapp.models.base import Array
 from bidsapp.storage import write_array, write_image, write_json, write_table
 
 GROUP_MAP_MM, PERSONAL_MAP_MM = 2, 3

@@ -9,10 +9,12 @@ import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
 
+from bidsapp.datasets.columns import find_column, numbers, require_column
+from bidsapp.datasets.derivative import describe_dataset
 from bidsapp.datasets.joining import label_of, read_keyed, respelled
-from bidsapp.datasets.outputs import RunFiles, describe_dataset, sidecar_of
+from bidsapp.datasets.outputs import RunFiles, sidecar_of
 from bidsapp.datasets.phenotypes import spelled_as
-from bidsapp.datasets.tables import find_column, numbers, read_table, require_column
+from bidsapp.datasets.tables import read_table
 from bidsapp.errors import BadDataError, CannotWriteError, MissingInputError, RestdxError, listing
 from bidsapp.parallel import run_tasks
 from bidsapp.runtime import log

@@ -7,7 +7,8 @@ from pathlib import Path
 
 import pandas as pd
 
-from bidsapp.datasets.tables import find_column, parse_numbers, read_table, require_column
+from bidsapp.datasets.columns import find_column, parse_numbers, require_column
+from bidsapp.datasets.tables import read_table
 from bidsapp.errors import BadDataError, RestdxError, listing
 from bidsapp.runtime import log
 

@@ -8,19 +8,21 @@ from typing import Any
 import numpy as np
 
 from bidsapp import __version__
+from bidsapp.arrays import Array
 from bidsapp.connectome.atlas_sources import expand_datasets
 from bidsapp.connectome.atlases import Atlas, atlas_name
 from bidsapp.datasets import features
 from bidsapp.datasets.cohort import SITE_COLUMNS, Cohort, mean_motion, named_or_usual
+from bidsapp.datasets.columns import numbers
+from bidsapp.datasets.connectomes import regions_of
 from bidsapp.datasets.model_file import Description, model_folder, read_description
-from bidsapp.datasets.outputs import AtlasFiles, recipe_changes, recipe_from
+from bidsapp.datasets.outputs import AtlasFiles
 from bidsapp.datasets.phenotypes import Phenotypes, categories, positive_rule
-from bidsapp.datasets.scans import FROM_IMAGES, Scan, choose_atlases, origin_of, regions_of
-from bidsapp.datasets.tables import numbers
+from bidsapp.datasets.recipes import recipe_changes, recipe_from
+from bidsapp.datasets.scans import FROM_IMAGES, Scan, choose_atlases, origin_of
 from bidsapp.errors import BadDataError, RestdxError, UsageError, listing
 from bidsapp.learning.data import Connectomes
 from bidsapp.learning.familiarity import connectivity_measures, person_hash, scan_hashes, usual_range
-from bidsapp.models.base import Array
 from bidsapp.options import Recipe, Settings
 from bidsapp.runtime import log
 from bidsapp.storage import digest, read_json

@@ -3,7 +3,7 @@
 from pathlib import Path
 from typing import Any
 
-from bidsapp.datasets.outputs import check_format
+from bidsapp.datasets.derivative import check_format
 from bidsapp.errors import BadDataError, MissingInputError, listing
 from bidsapp.storage import read_json
 

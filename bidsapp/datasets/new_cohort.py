@@ -6,14 +6,8 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 
-from bidsapp.datasets.cohort import (
-    AGE_COLUMNS,
-    SEX_COLUMNS,
-    SITE_COLUMNS,
-    Admission,
-    named_or_usual,
-    related,
-)
+from bidsapp.arrays import Array
+from bidsapp.datasets.cohort import AGE_COLUMNS, SEX_COLUMNS, SITE_COLUMNS, Admission, named_or_usual, related
 from bidsapp.datasets.joining import KEYS
 from bidsapp.datasets.model_description import dataset_name, scan_measures
 from bidsapp.datasets.model_file import Description
@@ -32,7 +26,6 @@ from bidsapp.datasets.phenotypes import (
 from bidsapp.datasets.scans import Scan
 from bidsapp.errors import MissingInputError, listing
 from bidsapp.learning.data import Samples
-from bidsapp.models.base import Array
 from bidsapp.options import Settings, Study
 
 UNSTATED_SITE = "unstated"

@@ -4,14 +4,14 @@ import operator
 import re
 from dataclasses import dataclass, field, replace
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
 
+from bidsapp.arrays import Array
+from bidsapp.datasets.columns import find_column, numbers, parse_numbers, require_column
 from bidsapp.datasets.joining import join_tables, read_keyed, respelled, tables_of
-from bidsapp.datasets.tables import find_column, numbers, parse_numbers, require_column
 from bidsapp.errors import BadDataError, MissingInputError, UsageError, listing
 
 TARGET_COLUMNS = ("group", "diagnosis", "dx")
@@ -44,7 +44,7 @@ class Phenotypes:
         found = find_column(self.table, *names)
         return None if found is None else self.column(found)
 
-    def subset(self, rows: NDArray[Any]) -> "Phenotypes":
+    def subset(self, rows: Array) -> "Phenotypes":
         """The given rows; -1 gives an empty one."""
         return replace(self, table=self.table.reindex(rows).reset_index(drop=True))
 
@@ -206,7 +206,7 @@ def coding_of(cells: pd.Series, source: object) -> list[str] | None:
     return levels
 
 
-def encode(cells: pd.Series, levels: list[str] | None, source: object) -> NDArray[Any]:
+def encode(cells: pd.Series, levels: list[str] | None, source: object) -> Array:
     """A column as numbers (scans x columns): itself, or an indicator for each level but the first. NaN if unknown."""
     if levels is None:
         return numbers(cells, source)[:, None]

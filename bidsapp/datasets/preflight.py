@@ -18,7 +18,7 @@ from bidsapp.datasets.raw import choose_t1w, describe_run
 from bidsapp.datasets.runs import Run, checked_tr, choose_files, choose_image, repetition_time, require_derivative
 from bidsapp.datasets.scans import motion_problem
 from bidsapp.datasets.selection import keep_filtered
-from bidsapp.datasets.tables import MAX_TABLE_MB
+from bidsapp.datasets.table_files import MAX_TABLE_MB
 from bidsapp.datasets.timeseries import TableRun, kept_rows
 from bidsapp.errors import ExcludedError, RestdxError
 from bidsapp.options import Selection, Settings

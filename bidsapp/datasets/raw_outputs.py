@@ -7,11 +7,12 @@ from typing import Any
 import nibabel as nib
 import numpy as np
 
+from bidsapp.arrays import Array
 from bidsapp.datasets.outputs import AnatomyFiles, RunFiles, sidecar_of
 from bidsapp.preproc import anatomy
 from bidsapp.preproc.registration import RAS_TO_LPS, Warp
 from bidsapp.preproc.template import SPACE
-from bidsapp.preproc.volume import Array, Volume
+from bidsapp.preproc.volume import Volume
 from bidsapp.storage import read_json, write_bytes, write_image, write_json, write_text
 
 _TISSUE_NAMES = f"index\tname\n{anatomy.GREY}\tGray Matter\n{anatomy.WHITE}\tWhite Matter\n{anatomy.CSF}\tCSF\n"

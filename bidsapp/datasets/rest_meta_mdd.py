@@ -7,17 +7,12 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from bidsapp.datasets.columns import find_column, parse_numbers, require_column
 from bidsapp.datasets.importing import beside_own, the_table
 from bidsapp.datasets.joining import label_of
-from bidsapp.datasets.tables import (
-    find_column,
-    parse_numbers,
-    read_matrix,
-    read_sheets,
-    read_table,
-    require_column,
-    table_from_rows,
-)
+from bidsapp.datasets.matrices import read_matrix
+from bidsapp.datasets.table_files import read_sheets
+from bidsapp.datasets.tables import read_table, table_from_rows
 from bidsapp.errors import BadDataError, RestdxError, listing
 from bidsapp.runtime import log
 

@@ -12,10 +12,9 @@ from bids.layout import BIDSLayout, BIDSLayoutIndexer
 from bidsapp.connectome.atlas_sources import SPACES
 from bidsapp.datasets.outputs import entities_of
 from bidsapp.datasets.selection import select
-from bidsapp.datasets.tables import require_file
 from bidsapp.errors import BadDataError, MissingInputError, NothingSelectedError, listing
 from bidsapp.options import Selection
-from bidsapp.storage import read_json
+from bidsapp.storage import read_json, require_file
 
 Kind = Literal["raw", "fmriprep", "timeseries"]
 

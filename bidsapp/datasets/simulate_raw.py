@@ -15,12 +15,13 @@ from scipy import ndimage
 from scipy.interpolate import CubicSpline
 from scipy.spatial.transform import Rotation
 
+from bidsapp.arrays import Array
 from bidsapp.connectome.atlases import aal
 from bidsapp.datasets.outputs import sidecar_of
 from bidsapp.datasets.raw_fieldmaps import AXES
 from bidsapp.preproc import template
 from bidsapp.preproc.motion import rigid
-from bidsapp.preproc.volume import Array, Volume
+from bidsapp.preproc.volume import Volume
 from bidsapp.storage import write_image, write_json
 
 BRAIN_CENTRE = np.array([0.0, -22, 10])

@@ -5,12 +5,13 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 
+from bidsapp.arrays import Array
+from bidsapp.datasets.columns import find_column, numbers, require_column
 from bidsapp.datasets.joining import respelled
-from bidsapp.datasets.tables import find_column, numbers, read_table, require_column
+from bidsapp.datasets.tables import read_table
 from bidsapp.errors import BadDataError, listing
 from bidsapp.learning.data import Samples
 from bidsapp.learning.splits import Split, inner_folds
-from bidsapp.models.base import Array
 from bidsapp.options import Protocol
 from bidsapp.runtime import log
 

@@ -12,9 +12,9 @@ from bidsapp.connectome.confounds import MOTION, jenkinson_fd, power_fd
 from bidsapp.connectome.denoising import MIN_KEPT_SHARE, kept_volumes
 from bidsapp.connectome.images import MAX_VOLUMES
 from bidsapp.datasets.features import RegionalSignals
+from bidsapp.datasets.matrices import read_array, read_matrix
 from bidsapp.datasets.outputs import entities_of
 from bidsapp.datasets.runs import Run, choose_tables, metadata_of, repetition_time
-from bidsapp.datasets.tables import read_array, read_matrix
 from bidsapp.errors import BadDataError, ExcludedError, MissingInputError, listing
 from bidsapp.storage import digest
 

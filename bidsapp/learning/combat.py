@@ -7,15 +7,9 @@ import numpy as np
 from numpy.typing import NDArray
 from sklearn.base import BaseEstimator, TransformerMixin
 
-Array = NDArray[Any]
+from bidsapp.arrays import Array, column_means
 
 MIN_SITE_SCANS = 3
-
-
-def column_means(X: Array) -> Array:
-    """Means over what is not NaN; 0 for a column that has nothing else."""
-    known = ~np.isnan(X)
-    return np.asarray(np.sum(X, axis=0, where=known, dtype=np.float64) / np.maximum(known.sum(axis=0), 1))
 
 
 def empirical_bayes(mean: Array, variance: Array, count: int) -> tuple[Array, Array]:

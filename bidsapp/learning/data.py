@@ -7,7 +7,7 @@ from typing import Self
 
 import numpy as np
 
-from bidsapp.models.base import Array
+from bidsapp.arrays import Array
 from bidsapp.models.dynamic import DynamicRun
 from bidsapp.storage import digest
 

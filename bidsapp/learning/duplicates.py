@@ -3,8 +3,7 @@
 import numpy as np
 from scipy import fft
 
-from bidsapp.learning.combat import column_means
-from bidsapp.models.base import Array
+from bidsapp.arrays import Array, column_means
 
 COMPARED_EDGES = 4000
 NEIGHBOURS = 5

@@ -8,19 +8,12 @@ import numpy as np
 from scipy.special import expit, logit
 
 from bidsapp.analysis.metrics import auc
-from bidsapp.models.base import Array
+from bidsapp.arrays import Array, known_mean
 from bidsapp.models.registry import Model
 
 Row = tuple[str, str | None]  # A model and an atlas, as the tables name them.
 
 LINEAR_PRIOR = 2.0
-
-
-def known_mean(values: Array, weights: Array | float = 1.0) -> Array:
-    """The weighted mean along the last axis over what is not NaN; NaN where nothing is."""
-    weights = np.where(np.isnan(values), 0, weights)
-    total = weights.sum(axis=-1)
-    return np.asarray(np.nansum(values * weights, axis=-1) / np.where(total > 0, total, np.nan))
 
 
 def fold_ensemble(member_scores: Sequence[Array]) -> Array:

@@ -8,16 +8,16 @@ from typing import Any, Literal
 
 import numpy as np
 
+from bidsapp.arrays import Array, column_means, known_mean
+from bidsapp.datasets.derivative import FORMAT_VERSION
 from bidsapp.datasets.model_file import DESCRIPTION, read_description
-from bidsapp.datasets.outputs import FORMAT_VERSION
 from bidsapp.errors import BadDataError, UsageError
-from bidsapp.learning.combat import MIN_SITE_SCANS, column_means
+from bidsapp.learning.combat import MIN_SITE_SCANS
 from bidsapp.learning.data import Connectomes, Samples
-from bidsapp.learning.ensemble import Combiner, Row, fold_ensemble, known_mean
+from bidsapp.learning.ensemble import Combiner, Row, fold_ensemble
 from bidsapp.learning.pipeline import Preparation, model_inputs
 from bidsapp.learning.state import State, load_state, restore, save_state, state_of, under, within
 from bidsapp.learning.validation import Experiment
-from bidsapp.models.base import Array
 from bidsapp.models.registry import MODELS, Model, estimator_class
 from bidsapp.parsing import typed_values
 from bidsapp.storage import require_file, write_json

@@ -5,9 +5,8 @@ Only ranges and one-way hashes: nothing here can be turned back into a person's 
 
 import numpy as np
 
-from bidsapp.learning.combat import column_means
+from bidsapp.arrays import Array, column_means
 from bidsapp.learning.data import Connectomes
-from bidsapp.models.base import Array
 from bidsapp.storage import digest
 
 MARGIN = 0.15

@@ -5,10 +5,10 @@ from typing import Any, Literal, Self
 
 import numpy as np
 
+from bidsapp.arrays import Array
 from bidsapp.learning.combat import ComBat
 from bidsapp.learning.data import Connectomes, Samples
 from bidsapp.learning.representations import ClusteringCoefficients, MeanImputer, TangentSpace
-from bidsapp.models.base import Array
 from bidsapp.models.registry import Representation
 
 SMOTE_NEIGHBOURS = 5

@@ -4,9 +4,9 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from bidsapp.arrays import Array
 from bidsapp.errors import BadDataError, listing
 from bidsapp.learning.data import Samples
-from bidsapp.models.base import Array
 from bidsapp.options import Protocol
 
 

@@ -9,12 +9,12 @@ from pathlib import Path
 import numpy as np
 
 from bidsapp.analysis.metrics import Predictions
+from bidsapp.arrays import Array
 from bidsapp.learning.data import Connectomes, Samples
 from bidsapp.learning.ensemble import Combiner, Row, fold_ensemble
 from bidsapp.learning.jobs import Job, job_file, plan_jobs, run_and_save, run_job
 from bidsapp.learning.splits import Split, permute_labels
 from bidsapp.learning.state import State, load_state
-from bidsapp.models.base import Array
 from bidsapp.models.registry import Model
 from bidsapp.options import Cluster, Protocol, Settings
 from bidsapp.parallel import FileTask, make_files

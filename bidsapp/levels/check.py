@@ -9,14 +9,14 @@ import pandas as pd
 
 from bidsapp.connectome.atlas_sources import SOURCES, expand_datasets
 from bidsapp.connectome.atlases import BUILT_IN, atlas_name, load_atlas
-from bidsapp.datasets import outputs
+from bidsapp.datasets import derivative, recipes
 from bidsapp.datasets.cohort import ONE_SITE, Admission
+from bidsapp.datasets.columns import numbers
 from bidsapp.datasets.model_description import with_recipe_of_model
 from bidsapp.datasets.phenotypes import categories, choose_labels, read_phenotypes
 from bidsapp.datasets.preflight import Inspection, annexed_bytes, inspect, thresholds
 from bidsapp.datasets.runs import Run, choose_tables
 from bidsapp.datasets.scans import Scan, scan_key
-from bidsapp.datasets.tables import numbers
 from bidsapp.datasets.timeseries import read_signals
 from bidsapp.errors import RestdxError, listing
 from bidsapp.levels.check_cost import ASSUMED_VOLUMES, group_cost, participant_cost
@@ -163,8 +163,8 @@ def run(settings: Settings) -> None:
     settings = with_recipe_of_model(settings, settings.model) if settings.model else settings
     root, runs, problems = settings.output_dir, find_input(settings), list[str]()
     regions = count_regions(runs, settings, problems)
-    outputs.describe_output(root)
-    if changes := outputs.recipe_conflict(root, settings.recipe):
+    derivative.describe_output(root)
+    if changes := recipes.recipe_conflict(root, settings.recipe):
         problems.append(f"{root} holds features made with {changes}. Choose another OUTPUT_DIR, or add --overwrite.")
     workers = count_workers(settings.nprocs)
     tasks = [(one, list(regions), settings) for one in runs]

@@ -4,11 +4,12 @@ from dataclasses import replace
 
 import numpy as np
 
-from bidsapp.datasets import outputs
+from bidsapp.datasets import derivative, recipes
 from bidsapp.datasets.cohort import Cohort, build_cohort, with_duplicates
+from bidsapp.datasets.connectomes import load_connectomes
 from bidsapp.datasets.model_description import WINDOW_RECIPE, copy_own_atlases, describe_training
 from bidsapp.datasets.phenotypes import read_phenotypes
-from bidsapp.datasets.scans import choose_atlases, find_scans, load_connectomes
+from bidsapp.datasets.scans import choose_atlases, find_scans
 from bidsapp.datasets.split_table import read_splits
 from bidsapp.errors import BadDataError, UsageError
 from bidsapp.learning.data import Connectomes, Samples
@@ -47,7 +48,7 @@ def check_recipe(settings: Settings, made_with: Recipe, cohort: Cohort) -> None:
         # Imported signals are not processed again, so the rest of a recipe says nothing about them.
         matters = WINDOW_RECIPE + ("fd_thresh",) * any(record["MeanFD"] is not None for record in records)
         wanted = replace(made_with, **{name: getattr(wanted, name) for name in matters})
-    if changes := outputs.recipe_changes(made_with, wanted):
+    if changes := recipes.recipe_changes(made_with, wanted):
         raise UsageError(
             f"The features were made with {changes} as {settings.preset or 'this command'} asks. "
             "Run the participant level with the same options into another OUTPUT_DIR."
@@ -82,12 +83,12 @@ def run(settings: Settings) -> None:
     protocol = replace(settings.protocol, device=choose_device(settings.protocol.device, models, settings.cluster))  # type: ignore[arg-type]
     scans, recipe = find_scans(settings.features or [root], settings.selection, study.max_mean_fd)
     phenotypes = read_phenotypes(settings.bids_dir, study.phenotypes)
-    outputs.describe_output(root, settings.features)
+    derivative.describe_output(root, settings.features)
     log_to(root / "logs", "group")
 
     cohort = build_cohort(scans, phenotypes, study, everyone=not settings.selection.participant_label)
     check_recipe(settings, recipe, cohort)
-    samples, name = cohort.samples, outputs.analysis_name(settings.name, cohort.target)
+    samples, name = cohort.samples, derivative.analysis_name(settings.name, cohort.target)
     log.info(
         "Target %s: %s (%d scans) against %s (%d) at %d sites. %d are excluded.",
         *(cohort.target, cohort.positive, samples.labels.sum(), cohort.negative, (1 - samples.labels).sum()),
@@ -109,7 +110,7 @@ def run(settings: Settings) -> None:
 
     experiment.run(workers, settings.work, settings.cluster)
     remove_partials(settings.work / "jobs")
-    with outputs.new_analysis(root, name) as files:
+    with derivative.new_analysis(root, name) as files:
         if exported:
             export_model(files.model, experiment, describe_training(settings, recipe, cohort, connectomes))
             copy_own_atlases(files.model, cohort, list(connectomes))

@@ -8,18 +8,18 @@ import pandas as pd
 from bidsapp.analysis import curves, description, explanations, performance
 from bidsapp.analysis.explanations import GroupMap
 from bidsapp.analysis.metrics import Predictions
+from bidsapp.arrays import Array
 from bidsapp.connectome.atlases import Atlas
 from bidsapp.datasets.cohort import Cohort
+from bidsapp.datasets.columns import numbers
 from bidsapp.datasets.features import stored_atlas
 from bidsapp.datasets.group_outputs import GroupWriter, predictions_table
 from bidsapp.datasets.outputs import AnalysisFiles
 from bidsapp.datasets.scans import feature_sources
 from bidsapp.datasets.split_table import split_table
-from bidsapp.datasets.tables import numbers
 from bidsapp.learning.combat import ComBat
 from bidsapp.learning.ensemble import Row
 from bidsapp.learning.validation import Experiment
-from bidsapp.models.base import Array
 from bidsapp.options import Settings
 from bidsapp.reports.findings import Findings
 from bidsapp.reports.group import write_report

@@ -9,18 +9,11 @@ from typing import TYPE_CHECKING, Any
 from bidsapp.connectome.atlas_sources import expand_datasets
 from bidsapp.connectome.atlases import BUILT_IN, Atlas, atlas_name, is_path, load_atlas
 from bidsapp.connectome.denoising import FEW_DEGREES_OF_FREEDOM
-from bidsapp.datasets import features, outputs
+from bidsapp.datasets import derivative, features, outputs, recipes
 from bidsapp.datasets.raw import NO_FIELDMAP, RawRun, choose_t1w, describe_run
 from bidsapp.datasets.runs import Run, find_runs, with_raw_scans
 from bidsapp.datasets.validation import require_description, validate_input
-from bidsapp.errors import (
-    BadDataError,
-    MissingInputError,
-    NothingSelectedError,
-    RestdxError,
-    UsageError,
-    listing,
-)
+from bidsapp.errors import BadDataError, MissingInputError, NothingSelectedError, RestdxError, UsageError, listing
 from bidsapp.levels.participant_run import process_run
 from bidsapp.options import Recipe, Settings
 from bidsapp.parallel import count_workers, run_tasks
@@ -182,8 +175,8 @@ def run(settings: Settings) -> None:
     if sound and not settings.skip_bids_validation and runs[0].kind != "timeseries":
         validate_input(source, sound, strict=is_raw)
 
-    outputs.describe_dataset(root, outputs.OUTPUT_NAME, {"input": source})
-    outputs.claim_recipe(root, settings.recipe, settings.overwrite)
+    derivative.describe_dataset(root, derivative.OUTPUT_NAME, {"input": source})
+    recipes.claim_recipe(root, settings.recipe, settings.overwrite)
     log_to(root / "logs", "participant")
     log.info("Found %d runs (%s). Atlases: %s.", len(runs), runs[0].kind, listing(atlases))
     for name, atlas in atlases.items():

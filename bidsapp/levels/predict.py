@@ -10,14 +10,16 @@ from bidsapp.analysis import curves, description, explanations, performance
 from bidsapp.analysis.explanations import METHODS, GroupMap
 from bidsapp.analysis.flags import flag_names, range_flags, training_flags
 from bidsapp.analysis.metrics import Predictions, auc
-from bidsapp.datasets import outputs
+from bidsapp.arrays import Array
+from bidsapp.datasets import derivative
 from bidsapp.datasets.cohort import describe, link_duplicates
+from bidsapp.datasets.connectomes import load_connectomes
 from bidsapp.datasets.features import stored_atlas
 from bidsapp.datasets.group_outputs import GroupWriter
 from bidsapp.datasets.model_description import check_features
 from bidsapp.datasets.model_file import model_folder, read_description
 from bidsapp.datasets.new_cohort import NO_LABEL, NewCohort, build_new_cohort
-from bidsapp.datasets.scans import feature_sources, find_scans, load_connectomes
+from bidsapp.datasets.scans import feature_sources, find_scans
 from bidsapp.datasets.split_table import identities
 from bidsapp.errors import UsageError
 from bidsapp.learning.combat import MIN_SITE_SCANS
@@ -26,7 +28,6 @@ from bidsapp.learning.ensemble import Row
 from bidsapp.learning.export import ExportedModel
 from bidsapp.learning.familiarity import connectivity_measures
 from bidsapp.learning.state import State
-from bidsapp.models.base import Array
 from bidsapp.options import Settings, Study
 from bidsapp.parallel import count_workers, run_tasks
 from bidsapp.reports.predict import Outcome, write_report
@@ -143,13 +144,13 @@ def run(settings: Settings) -> None:
         raise UsageError("predict needs --model, the folder group/NAME/model of an analysis.")
     root, new_site, folder = settings.output_dir, settings.protocol.new_site, model_folder(settings.model)
     about = read_description(folder)
-    name = outputs.analysis_name(settings.name, about["Target"]["Column"])
+    name = derivative.analysis_name(settings.name, about["Target"]["Column"])
     max_mean_fd = about["MaxMeanFD"] if settings.study.max_mean_fd == Study.max_mean_fd else settings.study.max_mean_fd
     scans, recipe = find_scans(settings.features or [root], settings.selection, max_mean_fd)
     cohort = build_new_cohort(scans, settings, about)
     notes = check_features(about, cohort.scans, recipe, settings.accept_other_pipeline) + cohort.notes
     model = ExportedModel.load(folder)
-    outputs.describe_output(root, settings.features)
+    derivative.describe_output(root, settings.features)
     log_to(root / "logs", "predict")
 
     connectomes = load_connectomes(
@@ -183,7 +184,7 @@ def run(settings: Settings) -> None:
     }
     maps = explain(model, samples, connectomes, settings)
 
-    with outputs.new_analysis(root, name, "predict") as files:
+    with derivative.new_analysis(root, name, "predict") as files:
         sources = feature_sources(cohort.scans, settings.features)
         sidecar = {
             "Sources": [source for some in sources.values() for source in some],

@@ -4,11 +4,11 @@ from dataclasses import dataclass, field
 from typing import Any, ClassVar, Self
 
 import numpy as np
-from numpy.typing import NDArray
 from scipy.special import expit
 from sklearn.base import BaseEstimator, ClassifierMixin
 
-Array = NDArray[Any]
+from bidsapp.arrays import Array
+
 Validation = tuple[Any, Array] | None
 
 
@@ -23,12 +23,6 @@ class Explanation:
     regions: Array
     edges: Array | None = None
     windows: Array | None = None
-
-
-def shares(amounts: Array) -> Array:
-    """Scale each row to sum to 1. A row of zeros becomes NaN."""
-    totals = amounts.sum(axis=1, keepdims=True)
-    return np.asarray(amounts / np.where(totals > 0, totals, np.nan))
 
 
 @dataclass(repr=False, eq=False, kw_only=True)

@@ -8,8 +8,9 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
+from bidsapp.arrays import shares
 from bidsapp.connectome.connectivity import to_edges
-from bidsapp.models.base import Explanation, shares
+from bidsapp.models.base import Explanation
 from bidsapp.models.edges import explain_edges
 from bidsapp.models.kernels.edge_sums import edge_map, edge_sums
 from bidsapp.models.matrix_network import MatrixNetwork

@@ -14,7 +14,8 @@ from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import StandardScaler
 from sklearn.svm import SVC
 
-from bidsapp.models.base import Array, Classifier, Validation
+from bidsapp.arrays import Array
+from bidsapp.models.base import Classifier, Validation
 from bidsapp.options import option
 
 

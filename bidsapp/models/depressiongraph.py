@@ -8,7 +8,8 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from bidsapp.models.base import Array, Explanation, shares
+from bidsapp.arrays import Array, shares
+from bidsapp.models.base import Explanation
 from bidsapp.models.crops import Batch, Crop, Scan, as_scans, covering_crops, gather, random_crop
 from bidsapp.models.depressiongraph_layers import DepressionGraphModule, profiles
 from bidsapp.models.training import Network

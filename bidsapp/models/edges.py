@@ -4,8 +4,9 @@ from typing import Any
 
 import numpy as np
 
+from bidsapp.arrays import Array, shares
 from bidsapp.connectome.connectivity import count_regions, to_matrices
-from bidsapp.models.base import Array, Explanation, shares
+from bidsapp.models.base import Explanation
 
 
 def explain_edges(attributions: Array) -> Explanation:

@@ -6,7 +6,8 @@ from typing import Any
 import numpy as np
 from sklearn.linear_model import Ridge
 
-from bidsapp.models.base import Array, Classifier, Explanation, Validation
+from bidsapp.arrays import Array
+from bidsapp.models.base import Classifier, Explanation, Validation
 from bidsapp.models.edges import average_out, explain_edges, mean_and_scale
 from bidsapp.options import option
 

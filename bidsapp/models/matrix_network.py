@@ -6,8 +6,8 @@ from typing import Any
 import numpy as np
 from torch import Tensor
 
+from bidsapp.arrays import Array
 from bidsapp.connectome.connectivity import count_regions, to_matrices
-from bidsapp.models.base import Array
 from bidsapp.models.edges import average_out, mean_and_scale
 from bidsapp.models.training import Network
 from bidsapp.options import option

@@ -9,8 +9,9 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
+from bidsapp.arrays import Array
 from bidsapp.errors import RestdxError
-from bidsapp.models.base import Array, Classifier, Validation
+from bidsapp.models.base import Classifier, Validation
 from bidsapp.options import option
 
 SCORING_BATCH = 32

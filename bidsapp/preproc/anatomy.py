@@ -5,10 +5,11 @@ from functools import cache
 import numpy as np
 from scipy import ndimage
 
+from bidsapp.arrays import Array
 from bidsapp.preproc import template
 from bidsapp.preproc.registration import Warp
 from bidsapp.preproc.tools import niimath, scratch
-from bidsapp.preproc.volume import Array, Volume
+from bidsapp.preproc.volume import Volume
 
 WORKING_MM = 1  # finer scans are averaged down to this
 GREY, WHITE, CSF = 1, 2, 3  # the labels of BIDS

@@ -3,12 +3,13 @@
 import numpy as np
 from scipy import linalg, ndimage
 
+from bidsapp.arrays import Array
 from bidsapp.connectome.atlases import aal
 from bidsapp.connectome.confounds import COMPONENTS_PER_TISSUE, MOTION, jenkinson_fd, power_fd
 from bidsapp.preproc import template
 from bidsapp.preproc.anatomy import CSF, WHITE
 from bidsapp.preproc.registration import Warp
-from bidsapp.preproc.volume import Array, Volume
+from bidsapp.preproc.volume import Volume
 
 HIGH_PASS_S = 128
 MIN_PURITY = 0.9

@@ -8,10 +8,11 @@ import numpy as np
 from scipy import ndimage, sparse
 from scipy.sparse.linalg import cg
 
+from bidsapp.arrays import Array
 from bidsapp.preproc.anatomy import correct_bias
 from bidsapp.preproc.registration import Score, register_rigid
 from bidsapp.preproc.tools import niimath, scratch
-from bidsapp.preproc.volume import Array, Volume, foreground
+from bidsapp.preproc.volume import Volume, foreground
 
 SMOOTHNESS = 0.03  # the weight of the field's gradient against the mismatch of two images scaled to about 1
 

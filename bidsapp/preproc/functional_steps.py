@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 from nipype.interfaces.base import File, TraitedSpec, traits
 
+from bidsapp.arrays import Array
 from bidsapp.connectome.denoising import MIN_KEPT_VOLUMES
 from bidsapp.datasets.raw_fieldmaps import Fieldmap
 from bidsapp.errors import ExcludedError
@@ -15,7 +16,7 @@ from bidsapp.preproc import series as bold_series
 from bidsapp.preproc.anatomical import passed_scores
 from bidsapp.preproc.registration import Score, Warp, register_rigid, register_to_template
 from bidsapp.preproc.step import Step, StepInputs
-from bidsapp.preproc.volume import Array, Volume, foreground
+from bidsapp.preproc.volume import Volume, foreground
 from bidsapp.storage import write_array
 
 

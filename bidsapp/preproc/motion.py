@@ -11,7 +11,8 @@ from nibabel.affines import apply_affine, from_matvec
 from scipy import ndimage
 from scipy.spatial.transform import Rotation
 
-from bidsapp.preproc.volume import Array, Volume
+from bidsapp.arrays import Array
+from bidsapp.preproc.volume import Volume
 
 REFERENCE_VOLUMES = 12
 SAMPLES = 16_000

@@ -12,9 +12,10 @@ from nibabel.affines import apply_affine, from_matvec
 from scipy import ndimage
 from scipy.spatial.transform import Rotation
 
+from bidsapp.arrays import Array
 from bidsapp.preproc import template
 from bidsapp.preproc.tools import ToolError, greedy, niimath, scratch
-from bidsapp.preproc.volume import Array, Volume
+from bidsapp.preproc.volume import Volume
 
 # The limits lie between the scores of right and of wrong alignments: see docs/raw.md.
 MIN_RIGID_SCORE = 0.2

@@ -4,8 +4,9 @@ import numpy as np
 from nibabel.affines import from_matvec
 from scipy.spatial.transform import Rotation
 
+from bidsapp.arrays import Array
 from bidsapp.preproc.tools import niimath, scratch
-from bidsapp.preproc.volume import Array, Volume
+from bidsapp.preproc.volume import Volume
 
 MIN_SEEN = 0.9  # share of volumes in which a voxel must be inside the field of view
 MIN_SIGNAL = 0.25  # share of the brain's median below which a voxel is a signal void

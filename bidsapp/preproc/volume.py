@@ -2,18 +2,16 @@
 
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any, Self
+from typing import Self
 
 import nibabel as nib
 import numpy as np
 from nibabel.affines import apply_affine, voxel_sizes
-from numpy.typing import NDArray
 from scipy import ndimage, sparse
 
+from bidsapp.arrays import Array
 from bidsapp.connectome.images import open_image, stream_volumes
 from bidsapp.errors import BadDataError
-
-Array = NDArray[Any]
 
 
 @dataclass(frozen=True)

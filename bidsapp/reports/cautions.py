@@ -5,9 +5,10 @@ from typing import Any
 import numpy as np
 
 from bidsapp.analysis.metrics import auc
+from bidsapp.arrays import column_means
 from bidsapp.datasets.cohort import Cohort
 from bidsapp.errors import listing
-from bidsapp.learning.combat import MIN_SITE_SCANS, column_means, separable_covariates
+from bidsapp.learning.combat import MIN_SITE_SCANS, separable_covariates
 from bidsapp.learning.pipeline import SMOTE_NEIGHBOURS
 from bidsapp.learning.splits import smaller_class
 from bidsapp.learning.validation import Experiment

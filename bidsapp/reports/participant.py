@@ -13,8 +13,8 @@ from bidsapp import __version__
 from bidsapp.connectome.connectivity import correlation, to_edges
 from bidsapp.connectome.denoising import FEW_DEGREES_OF_FREEDOM
 from bidsapp.datasets import features
+from bidsapp.datasets.matrices import read_array
 from bidsapp.datasets.outputs import AnatomyFiles, RunFiles, finished_runs, participant_report
-from bidsapp.datasets.tables import read_array
 from bidsapp.reports import participant_raster as raster
 from bidsapp.reports.participant_methods import preprocessing_methods
 from bidsapp.storage import write_text

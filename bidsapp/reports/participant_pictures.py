@@ -7,12 +7,13 @@ from typing import Any
 import numpy as np
 from scipy import ndimage, signal
 
+from bidsapp.arrays import Array
 from bidsapp.connectome.atlases import Atlas
 from bidsapp.connectome.connectivity import correlation
 from bidsapp.datasets.outputs import AnatomyFiles, RunFiles
 from bidsapp.preproc import anatomy
 from bidsapp.preproc.registration import Warp
-from bidsapp.preproc.volume import Array, Volume
+from bidsapp.preproc.volume import Volume
 from bidsapp.reports import participant_raster as raster
 from bidsapp.storage import write_bytes
 

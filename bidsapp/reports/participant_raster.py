@@ -2,11 +2,12 @@
 
 import io
 from collections.abc import Sequence
-from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 from PIL import Image, ImageColor, ImageDraw
+
+from bidsapp.arrays import Array
 
 Pixels = NDArray[np.uint8]
 
@@ -37,7 +38,7 @@ def colour(name: str) -> int:
     return 2 * LEVELS + list(COLOURS).index(name)
 
 
-def greys(values: NDArray[Any], low: float, high: float) -> Pixels:
+def greys(values: Array, low: float, high: float) -> Pixels:
     """
     >>> greys(np.array([-1, 0.5, 2]), 0, 1).tolist()
     [0, 32, 63]
@@ -46,11 +47,11 @@ def greys(values: NDArray[Any], low: float, high: float) -> Pixels:
     return np.where(np.isnan(steps), colour("missing"), steps).astype(np.uint8)
 
 
-def correlations(r: NDArray[Any]) -> Pixels:
+def correlations(r: Array) -> Pixels:
     return np.where(np.isnan(r), colour("missing"), greys(r, -1, 1) + LEVELS).astype(np.uint8)
 
 
-def carpet(signals: NDArray[Any]) -> Pixels:
+def carpet(signals: Array) -> Pixels:
     """A row for each column of volumes x signals, from -2 to 2 standard deviations. NaN is left blank."""
     known = ~np.isnan(signals)
     count = np.maximum(known.sum(axis=0), 1)

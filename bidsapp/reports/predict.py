@@ -8,15 +8,15 @@ from matplotlib.figure import Figure
 
 from bidsapp.analysis.explanations import GroupMap
 from bidsapp.analysis.flags import MEANINGS
+from bidsapp.arrays import Array
 from bidsapp.datasets.new_cohort import NO_LABEL, UNSTATED_SITE
 from bidsapp.datasets.outputs import AnalysisFiles
 from bidsapp.errors import listing
 from bidsapp.learning.data import Samples
 from bidsapp.learning.export import ExportedModel
-from bidsapp.models.base import Array
 from bidsapp.reports.cautions import SMALL_CLASS, with_interval
 from bidsapp.reports.findings import metric_of
-from bidsapp.reports.group import Gallery, add_performance, metrics_overview, templates
+from bidsapp.reports.pages import Gallery, add_performance, metrics_overview, templates
 from bidsapp.runtime import log
 from bidsapp.storage import write_text
 

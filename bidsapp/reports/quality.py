@@ -7,11 +7,11 @@ import pandas as pd
 from matplotlib.figure import Figure
 
 from bidsapp.analysis import quality
+from bidsapp.arrays import Array
 from bidsapp.connectome.atlases import Atlas
 from bidsapp.datasets.cohort import Cohort, mean_motion
 from bidsapp.datasets.scans import Scan
 from bidsapp.learning.data import Connectomes
-from bidsapp.models.base import Array
 
 
 def _kept(scan: Scan) -> tuple[float, float, float]:

@@ -13,9 +13,11 @@ from hypothesis.extra.numpy import arrays
 
 from bidsapp import storage
 from bidsapp.connectome.confounds import Confounds
+from bidsapp.datasets.columns import numbers
 from bidsapp.datasets.dparsf import read_mat
+from bidsapp.datasets.matrices import read_array, read_matrix
 from bidsapp.datasets.phenotypes import apply_rule, choose_labels, read_phenotypes
-from bidsapp.datasets.tables import numbers, read_array, read_matrix, read_table
+from bidsapp.datasets.tables import read_table
 from bidsapp.datasets.timeseries import read_signals
 from bidsapp.errors import BadDataError, MissingInputError, RestdxError
 from tests.studies import confounds, people, write
@@ -145,7 +147,7 @@ def test_a_workbook_gives_the_table_under_its_title_and_not_its_notes(tmp_path):
 
 
 def test_a_workbook_that_unpacks_to_a_huge_size_is_not_unpacked(tmp_path, monkeypatch):
-    monkeypatch.setattr("bidsapp.datasets.tables.MAX_TABLE_MB", 1)
+    monkeypatch.setattr("bidsapp.datasets.table_files.MAX_TABLE_MB", 1)
     with zipfile.ZipFile(tmp_path / "a.xlsx", "w", zipfile.ZIP_DEFLATED) as archive:
         archive.writestr("xl/sharedStrings.xml", b" " * 2_000_000)
     with pytest.raises(BadDataError, match="unpacks to more than 1 MB"):

@@ -10,8 +10,9 @@ from sklearn.metrics import roc_auc_score
 
 from bidsapp import cli
 from bidsapp.datasets.cohort import build_cohort
+from bidsapp.datasets.connectomes import load_connectomes
 from bidsapp.datasets.phenotypes import read_phenotypes
-from bidsapp.datasets.scans import choose_atlases, find_scans, load_connectomes
+from bidsapp.datasets.scans import choose_atlases, find_scans
 from bidsapp.learning.splits import Split
 from bidsapp.learning.state import load_state
 from bidsapp.learning.validation import Experiment

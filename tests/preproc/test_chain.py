@@ -20,9 +20,9 @@ from bidsapp.connectome.connectivity import correlation, to_edges
 from bidsapp.connectome.denoising import Denoiser
 from bidsapp.datasets import features
 from bidsapp.datasets import simulate_raw as sim
+from bidsapp.datasets.matrices import read_array
 from bidsapp.datasets.outputs import AnatomyFiles, RunFiles
 from bidsapp.datasets.simulate import head_motion
-from bidsapp.datasets.tables import read_array
 from bidsapp.datasets.validation import validator_errors
 from bidsapp.preproc.registration import Warp
 from bidsapp.preproc.template import SPACE

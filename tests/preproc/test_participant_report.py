@@ -12,8 +12,8 @@ from PIL import Image
 from bidsapp import data_cli
 from bidsapp.cli import main
 from bidsapp.datasets import features
+from bidsapp.datasets.matrices import read_array
 from bidsapp.datasets.outputs import RunFiles
-from bidsapp.datasets.tables import read_array
 from bidsapp.preproc import template
 from bidsapp.reports import participant_pictures as pictures
 from bidsapp.reports import participant_raster as raster

@@ -6,10 +6,10 @@ import pytest
 
 from bidsapp import data_cli
 from bidsapp.cli import main
+from bidsapp.datasets.matrices import read_array
 from bidsapp.datasets.raw import choose_t1w, describe_run
 from bidsapp.datasets.raw_fieldmaps import Encoding
 from bidsapp.datasets.runs import find_runs
-from bidsapp.datasets.tables import read_array
 from bidsapp.datasets.validation import validator_errors
 from bidsapp.errors import BadDataError, MissingInputError
 from bidsapp.options import Selection

@@ -13,8 +13,8 @@ from benchmarks.raw import agreement
 from bidsapp.cli import main
 from bidsapp.connectome.confounds import MOTION, Confounds
 from bidsapp.datasets import features
+from bidsapp.datasets.matrices import read_array
 from bidsapp.datasets.outputs import AnatomyFiles, RunFiles
-from bidsapp.datasets.tables import read_array
 from bidsapp.datasets.validation import validator_errors
 from bidsapp.preproc import anatomy
 from bidsapp.preproc.anatomical import anatomical_workflow

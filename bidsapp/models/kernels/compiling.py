@@ -6,7 +6,7 @@ from typing import Any
 import numba
 from torch import Tensor
 
-from bidsapp.models.base import Array
+from bidsapp.arrays import Array
 
 # Every fast-math licence except assuming that values are finite.
 FAST_MATH = {"reassoc", "contract", "nsz", "arcp"}

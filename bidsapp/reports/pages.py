@@ -1,0 +1,97 @@
+"""What the pages of the group and predict levels share: templates, saved figures and the table of metrics."""
+
+from base64 import b64encode
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from functools import cache
+from typing import Any
+
+import jinja2
+import pandas as pd
+
+from bidsapp import __version__
+from bidsapp.analysis.explanations import METHODS
+from bidsapp.datasets.outputs import AnalysisFiles
+from bidsapp.reports import group_figures as draw
+from bidsapp.reports.cautions import RESEARCH_ONLY, with_interval
+from bidsapp.reports.findings import metric_of
+from bidsapp.storage import write_bytes, write_table
+
+SHOWN_METRICS = {
+    "auc": "AUC",
+    "auc_within_site": "AUC within site",
+    "balanced_accuracy": "Balanced accuracy",
+    "sensitivity": "Sensitivity",
+    "specificity": "Specificity",
+    "brier": "Brier",
+    "calibration_slope": "Calibration slope",
+    "permutation_p": "Permutation p",
+}
+
+
+def _cell(value: Any) -> Any:
+    if pd.isna(value):
+        return ""
+    return (
+        (f"{value:.3f}" if abs(value) >= 0.001 or not value else f"{value:.1e}") if isinstance(value, float) else value
+    )
+
+
+@cache
+def templates() -> jinja2.Environment:
+    """HTML is escaped. Markdown templates pass users' text through `text`."""
+    loader, escaping = jinja2.PackageLoader("bidsapp.reports"), jinja2.select_autoescape(["html"])
+    environment = jinja2.Environment(
+        loader=loader, autoescape=escaping, trim_blocks=True, lstrip_blocks=True, keep_trailing_newline=True
+    )
+    markdown = str.maketrans({"<": "&lt;", "&": "&amp;", "\n": " "} | {sign: "\\" + sign for sign in "\\`*[]|"})
+    environment.filters |= {
+        "cell": _cell,
+        "interval": with_interval,
+        "text": lambda value: str(value).translate(markdown),
+    }
+    environment.filters["combined"] = dict
+    environment.globals |= {"research_only": RESEARCH_ONLY, "version": __version__, "methods": METHODS}
+    return environment
+
+
+@dataclass
+class Gallery:
+    """Saves each figure as SVG with its table, and keeps it for the page."""
+
+    files: AnalysisFiles
+    sources: dict[str, str] = field(default_factory=dict)
+
+    def add(self, name: str, function: Callable[..., Any], table: pd.DataFrame | None, *extra: Any) -> None:
+        if table is not None and len(table):
+            svg = draw.render(function, table, *extra)
+            write_bytes(self.files.figure(name), svg)
+            write_table(self.files.figure(name).with_suffix(".tsv"), table)
+            self.sources[name] = "data:image/svg+xml;base64," + b64encode(svg).decode()
+
+
+def metrics_overview(metrics: pd.DataFrame) -> pd.DataFrame:
+    shown = {name: title for name, title in SHOWN_METRICS.items() if name in set(metrics["metric"])}
+    rows = [
+        {"Model": model, "Atlas": atlas}
+        | {
+            title: with_interval(
+                metric_of(metrics, name, model, None if pd.isna(atlas) else atlas),
+                ".3f" if name == "permutation_p" else ".2f",
+            )
+            for name, title in shown.items()
+        }
+        for model, atlas in metrics[["model", "atlas"]].drop_duplicates().itertuples(index=False)
+    ]
+    return pd.DataFrame(rows).replace(" to ", "\N{NO-BREAK SPACE}to\N{NO-BREAK SPACE}", regex=True)
+
+
+def add_performance(gallery: Gallery, curves: dict[str, pd.DataFrame], subgroups: pd.DataFrame) -> None:
+    for name, function in (
+        ("roc", draw.roc),
+        ("precision-recall", draw.precision_recall),
+        ("calibration", draw.calibration),
+        ("decision", draw.decision),
+    ):
+        gallery.add(name, function, curves.get(name))
+    gallery.add("sites", draw.forest, subgroups.query("model == 'ensemble' and factor == 'site' and metric == 'auc'"))
