@@ -5,15 +5,15 @@ import torch
 from benchmarks.common import side_by_side
 from benchmarks.references.conv_brainnetcnn import ConvBrainNet
 from bidsapp.models.brainnetcnn import BrainNetCNN, BrainNetModule
+from bidsapp.models.optimiser import Adam
 from bidsapp.models.registry import MODELS
-from bidsapp.models.training import optimiser_step
 
 
 def stepper(estimator, module, forward, batch, device="cpu"):
     """A function that makes one update with the estimator's optimiser, and waits for it."""
-    optimiser = estimator.optimiser(module.train())
+    optimiser = Adam(module.train(), estimator.rate, estimator.decay)
     labels, weights = (torch.arange(batch, device=device) % 2).float(), torch.ones(batch, device=device)
-    return lambda: optimiser_step(optimiser, forward(), labels, weights).item()
+    return lambda: optimiser.step(forward(), labels, weights).item()
 
 
 def compare(regions, device="cpu"):

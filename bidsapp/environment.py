@@ -4,6 +4,7 @@ This must run before NumPy, numba, matplotlib or PyTorch is imported, as they re
 """
 
 import atexit
+import ctypes
 import getpass
 import os
 import shutil
@@ -18,6 +19,8 @@ ONE_THREAD = {
     "DENO_V8_FLAGS": "--single-threaded",  # The BIDS validator compiles and collects garbage on other threads.
 }
 
+_M_TRIM_THRESHOLD, _M_MMAP_THRESHOLD = -1, -3  # from malloc.h
+
 # What /proc/cpuinfo shows for x86-64-v3, beyond the older extensions that these imply.
 _X86_64_V3 = {"avx2", "bmi1", "bmi2", "f16c", "fma", "abm", "movbe"}
 
@@ -28,6 +31,14 @@ redirected: set[str] = set()
 def limit_threads() -> None:
     """One thread per process: work is spread over processes, so results do not depend on --nprocs."""
     os.environ.update(ONE_THREAD)
+
+
+@cache
+def keep_freed_memory() -> None:
+    """A training step frees megabytes that the next one needs again. glibc would hand them back in between."""
+    if mallopt := getattr(ctypes.CDLL(None), "mallopt", None):
+        mallopt(_M_MMAP_THRESHOLD, 32 * 2**20)
+        mallopt(_M_TRIM_THRESHOLD, 128 * 2**20)
 
 
 def _can_write(folder: Path) -> bool:

@@ -9,6 +9,7 @@ from scipy import stats
 
 from bidsapp.analysis import statistics
 from bidsapp.arrays import Array, known_mean
+from bidsapp.connectome.connectivity import edge_ends
 
 MIN_CELL = 5  # A summary of fewer people would come close to showing one person's value.
 SPARSITIES = np.arange(5, 101, 5) / 100
@@ -119,7 +120,7 @@ def severity_table(edges: Array, regions: tuple[str, ...], key: Array, score: Ar
     Scans without the score or a covariate are left out, and a missing edge takes the mean of the others.
     """
     rows = ~np.isnan(np.column_stack([score, covariates])).any(axis=1) & ~np.isnan(edges).all(axis=1)
-    first, second = np.triu_indices(len(regions), 1)
+    first, second = edge_ends(len(regions))
     if rows.sum() < covariates.shape[1] + 10 or np.ptp(score[rows]) == 0:
         return pd.DataFrame()
     chosen = np.flatnonzero((np.isin(first, key) | np.isin(second, key)) & (np.isnan(edges[rows]).mean(axis=0) < 0.5))

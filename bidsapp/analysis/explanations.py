@@ -9,6 +9,7 @@ from scipy.stats import spearmanr
 from bidsapp.analysis.description import MIN_CELL
 from bidsapp.analysis.metrics import auc
 from bidsapp.arrays import Array, known_mean, shares
+from bidsapp.connectome.connectivity import edge_ends
 from bidsapp.learning.splits import Split
 from bidsapp.learning.state import State, within
 from bidsapp.learning.validation import Experiment, Pair
@@ -140,7 +141,7 @@ def region_table(one: GroupMap) -> pd.DataFrame:
 def edge_table(one: GroupMap) -> pd.DataFrame:
     assert one.edges is not None
     top = np.argsort(-one.edges, kind="stable")[:TOP_EDGES]
-    first, second = (np.array(one.regions)[ends[top]] for ends in np.triu_indices(len(one.regions), 1))
+    first, second = (np.array(one.regions)[ends[top]] for ends in edge_ends(len(one.regions)))
     return pd.DataFrame(
         {
             "model": one.model,

@@ -1,6 +1,7 @@
 """Static connectivity and sliding-window graphs. NaN marks a lost region throughout."""
 
 from dataclasses import dataclass
+from functools import lru_cache
 
 import numpy as np
 from numpy.typing import NDArray
@@ -23,9 +24,23 @@ def fisher_z(r: Array) -> Array:
     return np.asarray(np.arctanh(np.clip(r, -MAX_R, MAX_R)))
 
 
+@lru_cache(8)
+def edge_ends(n_regions: int) -> tuple[Array, Array]:
+    """The two regions of each edge, in the order of the upper triangle."""
+    rows, columns = np.triu_indices(n_regions, 1)
+    return rows, columns
+
+
+@lru_cache(8)
+def _edge_numbers(n_regions: int) -> Array:
+    numbers = np.zeros((n_regions, n_regions), np.intp)
+    numbers[edge_ends(n_regions)] = np.arange(len(edge_ends(n_regions)[0]))
+    return numbers + numbers.T
+
+
 def to_edges(matrices: Array) -> Array:
     """The upper triangles of ... x N x N matrices."""
-    rows, columns = np.triu_indices(matrices.shape[-1], 1)
+    rows, columns = edge_ends(matrices.shape[-1])
     return matrices[..., rows, columns]
 
 
@@ -40,9 +55,7 @@ def to_matrices(edges: Array) -> Array:
     [[0, 1, 2], [1, 0, 3], [2, 3, 0]]
     """
     size = count_regions(edges.shape[-1])
-    source = np.zeros((size, size), np.intp)
-    source[np.triu_indices(size, 1)] = np.arange(edges.shape[-1])
-    matrices = np.take(edges, source + source.T, axis=-1)
+    matrices = np.take(edges, _edge_numbers(size), axis=-1)
     matrices[..., np.arange(size), np.arange(size)] = 0
     return matrices
 

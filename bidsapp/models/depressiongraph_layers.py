@@ -10,25 +10,10 @@ from bidsapp.models.crops import Batch
 from bidsapp.models.graph_layers import MeanReadout
 from bidsapp.models.kernels.neighbours import Graphs, neighbour_layer
 from bidsapp.models.kernels.recurrence import gru_states
+from bidsapp.models.profiles import profiles
 
 HEADS = 4
 STATE_WEIGHT = 0.3  # Beside the profile, whose weights start small, so that the untrained GRU does not drown it.
-
-
-def _correlations(signals: Tensor) -> Tensor:
-    """... x N x N from ... x N x volumes; 0 for a lost region."""
-    unit = functional.normalize(signals - signals.mean(dim=-1, keepdim=True), dim=-1, eps=1e-6)
-    return unit @ unit.mT
-
-
-def profiles(batch: Batch) -> Tensor:
-    """steps x crops x N x 2N: each region's correlations in the window, then their squared distances from its
-    correlations over the whole run. The first half holds connectivity, and the second how much it varies."""
-    within = _correlations(batch.windows)
-    whole = torch.stack([_correlations(torch.tensor(run.signals).to(within).T) for run in batch.runs])
-    # The overall level of either is mostly motion and site.
-    halves = within, 2 * (within - whole).square_()
-    return torch.cat([half.sub_(half.mean(dim=(-1, -2), keepdim=True)) for half in halves], dim=-1)
 
 
 class Encoder(nn.Module):

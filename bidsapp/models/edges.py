@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 
 from bidsapp.arrays import Array, shares
-from bidsapp.connectome.connectivity import count_regions, to_matrices
+from bidsapp.connectome.connectivity import count_regions, edge_ends, to_matrices
 from bidsapp.models.base import Explanation
 
 
@@ -17,7 +17,7 @@ def explain_edges(attributions: Array) -> Explanation:
 
 
 def average_out(X: Array, regions: Array, mean: Array) -> Array:
-    rows, columns = np.triu_indices(count_regions(X.shape[1]), 1)
+    rows, columns = edge_ends(count_regions(X.shape[1]))
     return np.where(np.isin(rows, regions) | np.isin(columns, regions), mean, X)
 
 

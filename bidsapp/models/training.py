@@ -7,25 +7,16 @@ from typing import Any, ClassVar, Literal
 import numpy as np
 import torch
 from torch import Tensor, nn
-from torch.nn import functional
 
 from bidsapp.arrays import Array
 from bidsapp.errors import RestdxError
 from bidsapp.models.base import Classifier, Validation
+from bidsapp.models.optimiser import Adam
 from bidsapp.options import option
 
 SCORING_BATCH = 32
 MIN_GAIN = 1e-4
 MIN_EPOCHS = 8
-
-
-def optimiser_step(optimiser: torch.optim.Optimizer, logits: Tensor, labels: Tensor, weights: Tensor) -> Tensor:
-    """One update on the weighted cross-entropy, which is returned."""
-    loss = functional.binary_cross_entropy_with_logits(logits, labels, weights)
-    optimiser.zero_grad()
-    loss.backward()
-    optimiser.step()
-    return loss.detach()
 
 
 def _epoch_summary(logits: Array, labels: Array, class_weights: Array) -> list[float]:
@@ -90,9 +81,6 @@ class Network(Classifier):
     def decision_function(self, X: Any) -> Array:
         return self._evaluate(self._resident(X))
 
-    def optimiser(self, module: nn.Module) -> torch.optim.Optimizer:
-        return torch.optim.Adam(module.parameters(), self.rate, weight_decay=self.decay, fused=True)
-
     def duration(self, n_scans: int) -> tuple[int, int]:
         """Epochs, and steps in each. Leftover people join other batches, as batch norm fails on one person."""
         steps = max(1, n_scans // self.batch)
@@ -123,7 +111,7 @@ class Network(Classifier):
 
     def _train(self, data: Any, labels: Array, validation: Validation) -> None:
         random, class_weights = np.random.default_rng(self.random_state), self._class_weights(labels)
-        optimiser, history = self.optimiser(self.module_), []
+        optimiser, history = Adam(self.module_, self.rate, self.decay), []
         epochs, steps = self.duration(len(labels))
         best_loss, best_epoch, best_state = math.inf, 0, None
         for epoch in range(epochs):
@@ -132,9 +120,9 @@ class Network(Classifier):
             targets = self._tensor(labels[order]).tensor_split(steps)
             weights = self._tensor(class_weights[labels[order]]).tensor_split(steps)
             for step, rows in enumerate(np.array_split(order, steps)):
-                optimiser.param_groups[0]["lr"] = self._rate_at((epoch + step / steps) / epochs)
+                optimiser.rate = self._rate_at((epoch + step / steps) / epochs)
                 logits = self.module_(self._training_batch(data, rows, random))
-                optimiser_step(optimiser, logits, targets[step], weights[step])
+                optimiser.step(logits, targets[step], weights[step])
                 seen.append(logits.detach())
             summary = _epoch_summary(torch.cat(seen).cpu().numpy(), labels[order], class_weights)
             if not math.isfinite(summary[0]):

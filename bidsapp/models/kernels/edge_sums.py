@@ -48,28 +48,34 @@ def _sort_keys(bits: Any, low: int) -> Any:
 
 
 @numba.njit(cache=True)
-def _interleave(values: Any, nearly: Any) -> tuple[Any, Any]:
-    """Finish the sort of each row of `values`, which is [column, -row], and read off who pairs with whom."""
-    maps, size = len(values), values.shape[1] // 2
-    order, partners = np.empty((maps, 2 * size), np.uint32), np.empty((maps, 2 * size), np.uint32)
-    for m in range(maps):
-        value, index = values[m], nearly[m]
-        for k in range(1, 2 * size):
-            item, place = index[k], k
-            while place and (
-                value[index[place - 1]] > value[item]
-                or (value[index[place - 1]] == value[item] and index[place - 1] > item)
-            ):
-                index[place] = index[place - 1]
+def _mend_ties(values: Any, keys: Any, low: int) -> None:
+    """Finish the sort of each row of `keys`. Only those that agree above the `low` bits can still be out of order."""
+    for m in range(len(keys)):
+        value, key, ties = values[m], keys[m], 0
+        for k in range(len(key) - 1):
+            high = (key[k] ^ key[k + 1]) | low
+            ties += (high == low) | (high == -1)  # The second is -0 beside 0.
+        for k in range(1, len(key) if ties else 0):
+            item, place = key[k] & low, k
+            while place and (value[key[place - 1] & low], key[place - 1] & low) > (value[item], item):
+                key[place] = key[place - 1]
                 place -= 1
-            index[place] = item
-        rows = 0
-        for k in range(2 * size):
-            item, is_row = index[k], int(index[k] >= size)
-            columns_left = size - (k - rows)
-            order[m, is_row * (size + rows) + (1 - is_row) * (columns_left - 1)] = item - is_row * size
-            partners[m, item] = is_row * columns_left + (1 - is_row) * rows
-            rows += is_row
+            key[place] = item
+
+
+@numba.njit(cache=True)
+def _interleave(keys: Any, low: int) -> tuple[Any, Any]:
+    """From the sorted indices of each [column, -row], read off each side's order and who pairs with whom."""
+    size = keys.shape[1] // 2
+    order, partners = np.empty(keys.shape, np.uint32), np.empty(keys.shape, np.uint32)
+    for m in range(len(keys)):
+        rows, columns_left = 0, size
+        for key in keys[m]:
+            item = key & low
+            is_row = int(item >= size)
+            place, count = (size + rows, columns_left) if is_row else (columns_left - 1, rows)
+            order[m, np.uint32(place)], partners[m, np.uint32(item)] = item - is_row * size, count
+            rows, columns_left = rows + is_row, columns_left + is_row - 1
     return order, partners
 
 
@@ -83,8 +89,22 @@ def _rank(row: Array, column: Array) -> tuple[Array, Array]:
     low = 2 ** values.shape[1].bit_length() - 1
     keys = _sort_keys(values.astype(np.float32, copy=False).view(np.int32), low)
     keys.sort()
-    order, partners = _interleave(values, (keys & low).view(np.uint32))
+    _mend_ties(values, keys, low)
+    order, partners = _interleave(keys, low)
     return order.reshape(*row.shape[:2], 2, -1), partners.reshape(*row.shape[:2], 2, -1)
+
+
+@numba.njit(inline="always")
+def _running_sums(tables: Any, start: Any, vectors: Any, order: Any, terms: Any, rest: Any, width: Any) -> None:
+    """Row k of the two `tables` sums the first k of `rest` x `vectors` in `order`: from `start`, and times `terms`."""
+    plain, scaled = tables
+    sums, products = load(start, 0, width), load(scaled, 0, width)
+    store(plain, 0, sums)
+    for k in range(len(order)):
+        vector = rest * load(vectors, order[k] * width, width)
+        sums, products = sums + vector, products + terms[order[k]] * vector
+        store(plain, (k + 1) * width, sums)
+        store(scaled, (k + 1) * width, products)
 
 
 @cache
@@ -93,7 +113,6 @@ def _kernels(width: int) -> tuple[Any, Any]:
 
     act(x) = slope x + (1 - slope) relu(x), and `rest` is 1 - slope. Of the linear part, what depends on `own`
     starts the running sums (`start`); what depends on `other` is the same for every i, and the caller adds it.
-    Row k of `plain` and of `scaled` holds the sums over the first k partners.
     """
 
     @compiled_for(width)
@@ -101,17 +120,10 @@ def _kernels(width: int) -> tuple[Any, Any]:
         own: Any, other: Any, weight: Any, start: Any, order: Any, partners: Any, side: int, rest: Any, result: Any
     ) -> None:
         batch, channels, size = own.shape
-        plain, scaled = np.zeros((size + 1, width), own.dtype), np.zeros((size + 1, width), own.dtype)
+        tables = plain, scaled = np.zeros((size + 1, width), own.dtype), np.zeros((size + 1, width), own.dtype)
         for m in range(channels):
             for b in range(batch):
-                weights, products = load(start, m * width, width), load(scaled, 0, width)
-                store(plain, 0, weights)
-                for k in range(size):
-                    j = order[b, m, 1 - side, k]
-                    vector = rest * load(weight, (m * size + j) * width, width)
-                    weights, products = weights + vector, products + other[b, m, j] * vector
-                    store(plain, (k + 1) * width, weights)
-                    store(scaled, (k + 1) * width, products)
+                _running_sums(tables, start[m], weight[m], order[b, m, 1 - side], other[b, m], rest, width)
                 for i in range(size):
                     row, place = partners[b, m, side, i] * width, (b * size + i) * width
                     sums = own[b, m, i] * load(plain, row, width) + load(scaled, row, width)
@@ -133,17 +145,10 @@ def _kernels(width: int) -> tuple[Any, Any]:
         """The mirror image: the gradient takes the place of the weights, and the two sides swap."""
         batch, channels, size = own.shape
         (weight_start, grad_start), (d_own, d_other, d_weight) = starts, results
-        plain, scaled = np.zeros((size + 1, width), own.dtype), np.zeros((size + 1, width), own.dtype)
+        tables = plain, scaled = np.zeros((size + 1, width), own.dtype), np.zeros((size + 1, width), own.dtype)
         for m in range(channels):
             for b in range(batch):
-                grads, products = load(grad_start, b * width, width), load(scaled, 0, width)
-                store(plain, 0, grads)
-                for k in range(size):
-                    i = order[b, m, side, k]
-                    vector = rest * load(grad, (b * size + i) * width, width)
-                    grads, products = grads + vector, products + own[b, m, i] * vector
-                    store(plain, (k + 1) * width, grads)
-                    store(scaled, (k + 1) * width, products)
+                _running_sums(tables, grad_start[b], grad[b], order[b, m, side], own[b, m], rest, width)
                 for j in range(size):
                     row, place = partners[b, m, 1 - side, j] * width, (m * size + j) * width
                     grads = load(plain, row, width)

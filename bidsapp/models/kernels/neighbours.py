@@ -21,7 +21,8 @@ _CHUNK_VALUES = 60_000  # Node features that are aggregated at a time, so that t
 @numba.njit(cache=True)
 def _neighbour_lists(adjacency: Any, n_edges: int) -> tuple[Any, Any]:
     graphs, size, _ = adjacency.shape
-    starts, targets, count = np.empty(graphs * size + 1, np.int32), np.empty(n_edges + 1, np.int32), 0
+    starts, targets = np.empty(graphs * size + 1, np.int32), np.empty(n_edges + 1, np.int32)
+    count = np.uint64(0)  # An unsigned index is not checked for counting from the end.
     for graph in range(graphs):
         for i in range(size):
             starts[graph * size + i] = count
