@@ -4,7 +4,7 @@ Smoothing and averaging are both linear, so the smoothing is applied once, to ea
 and never to a volume. Denoising is linear too, and so can follow on the regional means.
 """
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from itertools import chain, product
 from typing import Any
 
@@ -16,7 +16,24 @@ from bidsapp.arrays import Array
 from bidsapp.connectome.atlases import Atlas
 
 FWHM_PER_SIGMA = np.sqrt(8 * np.log(2))
-_BLOCK = 8  # Volumes that are averaged together, so that the weights are read once for all of them.
+_BLOCK = 16  # Volumes that are averaged together, so that the weights are read once for all of them.
+
+
+def _nearest(labels: Array, matrix: Array, offset: Array, shape: Array) -> Array:
+    """ndimage's nearest-neighbour resampling. Where the axes are parallel, it is applied to each axis's indices."""
+    if np.count_nonzero(matrix - np.diag(np.diag(matrix))):
+        return np.asarray(ndimage.affine_transform(labels, matrix, offset, tuple(shape), order=0))
+    for axis in range(3):
+        line = np.arange(labels.shape[axis])
+        source = ndimage.affine_transform(line, [[matrix[axis, axis]]], offset[axis], (shape[axis],), order=0, cval=-1)
+        labels = labels[(slice(None),) * axis + (source,)]
+        labels.swapaxes(0, axis)[source < 0] = 0
+    return labels
+
+
+def _sizes(labels: Array, n_regions: int) -> NDArray[np.intp]:
+    flat = labels.ravel("K")
+    return np.bincount(flat[flat > 0], minlength=n_regions + 1)[1:]
 
 
 def resample_labels(
@@ -32,8 +49,8 @@ def resample_labels(
     low = np.minimum(np.floor(reach.min(axis=1)), 0).astype(int)
     high = np.maximum(np.ceil(reach.max(axis=1)), shape).astype(int)
     offset = to_atlas[:3, :3] @ low + to_atlas[:3, 3]
-    extended = ndimage.affine_transform(atlas.labels, to_atlas[:3, :3], offset, tuple(high - low), order=0)
-    sizes = np.bincount(extended.ravel(), minlength=len(atlas.regions) + 1)[1:]
+    extended = _nearest(atlas.labels, to_atlas[:3, :3], offset, high - low)
+    sizes = _sizes(extended, len(atlas.regions))
     return extended[tuple(slice(-start, side - start) for start, side in zip(low, shape, strict=True))], sizes
 
 
@@ -46,20 +63,40 @@ def region_weights(
     """
     labels, sizes = resample_labels(atlas, mask.shape, affine)
     labels = np.where(mask, labels, 0)
-    covered = np.bincount(labels.ravel(), minlength=len(sizes) + 1)[1:]
+    covered = _sizes(labels, len(sizes))
     sigma = fwhm / FWHM_PER_SIGMA / np.linalg.norm(affine[:3, :3], axis=0)
-    margin = np.ceil(4 * sigma).astype(int)
+    margin = (4 * sigma + 0.5).astype(int)
+    kernels = [
+        ndimage.gaussian_filter(1.0 * (np.arange(-r, r + 1) == 0), s, mode="constant")
+        for r, s in zip(margin, sigma, strict=True)
+    ]
     voxel_index = np.arange(mask.size, dtype=np.int32).reshape(mask.shape, order="F")
     voxels, weights = [], []
     for region, box in enumerate(ndimage.find_objects(labels, len(sizes))):
         box = box or (slice(0, 0),) * 3
         box = tuple(slice(max(side.start - pad, 0), side.stop + pad) for side, pad in zip(box, margin, strict=True))
-        spread = ndimage.gaussian_filter((labels[box] == region + 1) / max(covered[region], 1), sigma).T
-        voxels.append(voxel_index[box].T[spread > 0])
-        weights.append(spread[spread > 0])
+        spread = (labels[box] == region + 1) / max(covered[region], 1)
+        for axis, kernel in enumerate(kernels):
+            ndimage.correlate1d(spread, kernel, axis, output=spread)
+        reached = spread.T > 0
+        voxels.append(voxel_index[box].T[reached])
+        weights.append(spread.T[reached])
     starts = np.cumsum([0, *map(len, voxels)], dtype=np.int32)
     matrix = sparse.csr_array((np.concatenate(weights), np.concatenate(voxels), starts), (len(sizes), mask.size))
     return matrix, covered / np.maximum(sizes, 1)
+
+
+def _blocks(volumes: Iterator[Array], used: Array) -> Iterator[NDArray[np.float64]]:
+    """The `used` voxels x `_BLOCK` volumes, or fewer at the end. Each block overwrites the one before."""
+    first = next(volumes)
+    volumes, rows, block = (
+        chain([first], volumes),
+        np.empty((_BLOCK, len(used)), first.dtype),
+        np.empty((len(used), _BLOCK)),
+    )
+    while count := len([volume.take(used, out=row, mode="wrap") for row, volume in zip(rows, volumes, strict=False)]):
+        np.copyto(block[:, :count], rows[:count].T)
+        yield block[:, :count]
 
 
 def regional_means(volumes: Iterable[Array], weights: Sequence[Any]) -> list[NDArray[np.float64]]:
@@ -67,26 +104,17 @@ def regional_means(volumes: Iterable[Array], weights: Sequence[Any]) -> list[NDA
 
     Sums are in float64: in float32, a baseline of thousands moves correlations in the third decimal.
     """
-    stacked = sparse.vstack(weights, format="csc")
+    stacked = sparse.vstack(weights, format="csr").tocsc()
     used = np.flatnonzero(np.diff(stacked.indptr))
-    stacked = stacked[:, used]
+    stacked = sparse.csc_array(
+        (stacked.data, stacked.indices, stacked.indptr[np.r_[used, -1]]), (stacked.shape[0], len(used))
+    )
     means = []
-    block: list[Array] = []
-
-    def flush() -> None:
-        values = np.stack(block, axis=1).astype(np.float64)
+    for values in _blocks(iter(volumes), used):
         result = stacked @ values
         if not np.isfinite(result).all():  # SPM marks voxels outside the brain as NaN.
             result = stacked @ np.nan_to_num(values, posinf=0, neginf=0)
         means.append(result.T)
-        block.clear()
-
-    for volume in volumes:
-        block.append(volume[used])
-        if len(block) == _BLOCK:
-            flush()
-    if block:
-        flush()
     return np.split(np.concatenate(means), np.cumsum([matrix.shape[0] for matrix in weights])[:-1], axis=1)
 
 
