@@ -9,6 +9,7 @@ import re
 import shlex
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
+from functools import lru_cache
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -137,7 +138,8 @@ def write_table(path: Path, table: "pd.DataFrame") -> None:
     write_text(path, table.to_csv(sep="\t", index=False, na_rep="n/a", lineterminator="\n"))
 
 
-def _cells(names: Sequence[str]) -> bytes:
+@lru_cache(16)
+def _cells(names: tuple[str, ...]) -> bytes:
     line = io.StringIO()
     csv.writer(line, delimiter="\t", lineterminator="").writerow(map(as_text, names))
     return line.getvalue().encode()
@@ -148,7 +150,7 @@ def write_array(path: Path, values: Array, columns: Sequence[str], square: bool 
     # orjson prints the shortest exact decimals, many times faster than pandas or NumPy.
     body = _to_json(np.ascontiguousarray(values), 0)[2:-2].replace(b"null", b"n/a")
     rows = body.replace(b",", b"\t").split(b"]\t[")
-    header = _cells(columns)
+    header = _cells(tuple(columns))
     if square:
         rows = [name + b"\t" + row for name, row in zip(header.split(b"\t"), rows, strict=True)]
         header = b"region\t" + header

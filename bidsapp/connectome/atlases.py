@@ -65,7 +65,7 @@ class Atlas:
     def paint(self, values: dict[str, float]) -> Any:
         """An image in which each named region holds its value, and everything else 0."""
         lookup = np.nan_to_num([0.0, *(values.get(region, 0.0) for region in self.regions)])
-        image = nib.Nifti1Image(lookup.astype(np.float32)[self.labels], self.affine)
+        image = nib.Nifti1Image(lookup.astype(np.float32).take(self.labels.T).T, self.affine)
         image.header.set_xyzt_units("mm")
         return image
 

@@ -4,8 +4,6 @@ from dataclasses import dataclass
 
 import numpy as np
 from numpy.typing import NDArray
-from scipy import signal
-from scipy.interpolate import CubicSpline
 
 from bidsapp.errors import BadDataError, ExcludedError
 
@@ -73,9 +71,11 @@ class Denoiser:
         return float(2 * bandwidth * self.kept.sum() * self.tr - self.confounds.shape[1] - 2)
 
     def _filtered(self, values: NDArray[np.float64], kept: NDArray[np.bool_]) -> NDArray[np.float64]:
+        from scipy import interpolate, signal  # They take most of a second, and imported signals need neither.
+
         values = values - values[kept].mean(axis=0)
         if not kept.all():
-            values[~kept] = CubicSpline(np.flatnonzero(kept), values[kept])(np.flatnonzero(~kept))
+            values[~kept] = interpolate.CubicSpline(np.flatnonzero(kept), values[kept])(np.flatnonzero(~kept))
         values = signal.detrend(values, axis=0)
         if not self._edges:
             return values

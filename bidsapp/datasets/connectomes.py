@@ -1,6 +1,7 @@
 """Load the scans' features as the arrays that models read."""
 
 from collections.abc import Sequence
+from dataclasses import replace
 from functools import lru_cache
 from itertools import product
 from typing import Any
@@ -49,7 +50,7 @@ def _read_run(
     if window:
         graphs = read_graphs(files.graphs(atlas))
         if order is not None:
-            graphs.edges[:] = graphs.edges[:, order][:, :, order]
+            graphs = replace(graphs, edges=graphs.edges[:, order][:, :, order])
         dynamic = DynamicRun.from_graphs(signals, kept, graphs, window)
     return fisher_z(to_edges(correlation(signals[kept]))), dynamic
 

@@ -1,5 +1,6 @@
 """An output folder as a whole: its description, its format version, and analyses that replace earlier ones."""
 
+import os
 import re
 import shutil
 from collections.abc import Iterator, Sequence
@@ -98,9 +99,9 @@ def new_analysis(root: Path, name: str, level: str = "group") -> Iterator[Analys
         shutil.rmtree(leftover, ignore_errors=True)
     try:
         yield AnalysisFiles(new, name)
-        write_text(new / _MANIFEST, "\n".join(_files_in(new)))
+        write_text(new / _MANIFEST, "\n".join(written := _files_in(new)))
         ours = (target / _MANIFEST).read_text(encoding="utf-8").splitlines() if (target / _MANIFEST).exists() else []
-        for file in set(_files_in(target)) - {*ours, *_files_in(new)}:
+        for file in set(_files_in(target)) - {*ours, *written, _MANIFEST}:
             (new / file).parent.mkdir(parents=True, exist_ok=True)
             shutil.copy2(target / file, new / file, follow_symlinks=False)
         if target.exists():
@@ -112,4 +113,9 @@ def new_analysis(root: Path, name: str, level: str = "group") -> Iterator[Analys
 
 
 def _files_in(folder: Path) -> list[str]:
-    return sorted(str(path.relative_to(folder)) for path in folder.rglob("*") if path.is_symlink() or not path.is_dir())
+    """Relative names. A link to a folder counts as a file."""
+    names = []
+    for entry in os.scandir(folder) if folder.exists() else ():
+        inside = entry.is_dir(follow_symlinks=False)
+        names += [f"{entry.name}/{name}" for name in _files_in(Path(entry))] if inside else [entry.name]
+    return sorted(names)

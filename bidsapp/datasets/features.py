@@ -64,12 +64,21 @@ def _write_graphs(path: Path, graphs: DynamicGraphs) -> None:
         write_bytes(path, file.id.get_file_image())
 
 
+def _read_edges(edges: Any) -> NDArray[np.bool_]:
+    """isal inflates the one chunk that we write several times faster than HDF5 does."""
+    if edges.chunks != edges.shape or edges.compression != "gzip":
+        return np.asarray(edges[...].view(bool))
+    return np.frombuffer(
+        isal_zlib.decompress(edges.id.read_direct_chunk((0, 0, 0))[1], bufsize=edges.size), bool
+    ).reshape(edges.shape)
+
+
 def read_graphs(path: Path) -> DynamicGraphs:
     require_file(path)
     try:
         with h5py.File(path, locking=False) as file:
-            return DynamicGraphs(file["edges"][...].view(bool), file["starts"][...], file["usable"][...])
-    except (OSError, KeyError) as error:
+            return DynamicGraphs(_read_edges(file["edges"]), file["starts"][...], file["usable"][...])
+    except (OSError, KeyError, RuntimeError, ValueError, isal_zlib.error) as error:
         raise BadDataError(f"{path} is damaged ({error}). Delete it and run the participant level again.") from None
 
 

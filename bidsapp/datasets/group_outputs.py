@@ -17,7 +17,7 @@ from bidsapp.connectome.extraction import resample_labels
 from bidsapp.datasets.derivative import FORMAT_VERSION
 from bidsapp.datasets.outputs import AnalysisFiles, sidecar_of
 from bidsapp.datasets.split_table import identities
-from bidsapp.learning.data import Connectomes, Samples
+from bidsapp.learning.data import Samples
 from bidsapp.learning.ensemble import Row
 from bidsapp.learning.splits import Split
 from bidsapp.storage import write_array, write_image, write_json, write_table
@@ -96,13 +96,13 @@ class GroupWriter:
             write_table(self.files.table(name), table)
             self._describe(self.files.table(name), self.descriptions[name])
 
-    def harmonised(self, connectomes: Connectomes, edges: Array, scans: list[str]) -> None:
+    def harmonised(self, atlas: str, regions: tuple[str, ...], edges: Array, scans: list[str]) -> None:
         description = "Pearson r after ComBat on the whole cohort. Not for cross-validation: ComBat saw everyone."
         for scan, values in zip(scans, edges, strict=True):
             if not np.isnan(values).all():
                 r = to_matrices(np.tanh(values).round(5))
                 np.fill_diagonal(r, np.where(np.isnan(r).sum(axis=1) == len(r) - 1, np.nan, 1))
-                write_array(path := self.files.harmonised(scan, connectomes.atlas), r, connectomes.regions, square=True)
+                write_array(path := self.files.harmonised(scan, atlas), r, regions, square=True)
                 self._describe(path, description, scan)
 
     def group_map(self, one: GroupMap, atlas: Atlas | None) -> None:

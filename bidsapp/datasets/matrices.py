@@ -2,6 +2,7 @@
 
 import io
 import re
+from functools import lru_cache
 from pathlib import Path
 from typing import Any
 
@@ -24,22 +25,28 @@ def _is_data(row: list[str]) -> bool:
     return 2 * len(values) >= len(cells)
 
 
+@lru_cache(16)
+def _first_line(line: str) -> tuple[bool, tuple[str, ...]]:
+    """Whether it holds values, and its names if they are tidy ones. A cohort's tables all start alike."""
+    names = [clean_cell(name) for name in line.split("\t")]
+    tidy = all(names) and len(set(map(str.lower, names))) == len(names) and not _is_data(names)
+    return _is_data(line.split()), tuple(names) if tidy else ()
+
+
 def _tidy_array(text: str) -> tuple[list[str] | None, NDArray[np.float64]] | None:
     """The fast ways to read numbers as programs write them. None if the file is any less tidy."""
     header, _, body = text.rstrip("\n").partition("\n")
-    names = [clean_cell(name) for name in header.split("\t")]
+    headerless, names = _first_line(header)
     try:
-        if _is_data(header.split()) and not re.search(r"\t *\t|^ *\t", text, re.MULTILINE) and text.strip():
+        if headerless and not re.search(r"\t *\t|^ *\t", text, re.MULTILINE) and text.strip():
             return None, np.loadtxt(io.StringIO(text), comments=None, ndmin=2)
-        if not all(names) or len(set(map(str.lower, names))) < len(names) or _is_data(names):
-            return None
-        if '"' in text or re.search(r"[,\[tf{]", body):
+        if not names or '"' in text or any(mark in body for mark in ",[tf{"):
             return None
         rows: Any = orjson.loads("[[" + body.replace("n/a", "null").replace("\t", ",").replace("\n", "],[") + "]]")
         values = np.array(rows, dtype=np.float64)
     except ValueError:
         return None
-    return (names, values) if values.shape[1] == len(names) else None
+    return (list(names), values) if values.shape[1] == len(names) else None
 
 
 def _untidy_array(path: Path, rows: Rows) -> tuple[list[str] | None, NDArray[np.float64]]:

@@ -7,8 +7,6 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any, Literal
 
-from bids.layout import BIDSLayout, BIDSLayoutIndexer
-
 from bidsapp.connectome.atlas_sources import SPACES
 from bidsapp.datasets.outputs import entities_of
 from bidsapp.datasets.selection import select
@@ -86,6 +84,8 @@ def stamp(paths: Sequence[Path]) -> list[tuple[str, int, int]]:
 
 def _index(root: Path, participants: Iterable[str]) -> list[Path]:
     """Functional images and time series. Other folders, other files and unselected people are never indexed."""
+    from bids.layout import BIDSLayout, BIDSLayoutIndexer  # Workers import this module too, and index nothing.
+
     top = re.escape(str(root))
     wanted = "|".join(re.escape(label.removeprefix("sub-")) for label in participants) or "[^/]+"
     ignore = [

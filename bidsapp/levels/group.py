@@ -114,5 +114,7 @@ def run(settings: Settings) -> None:
         if exported:
             export_model(files.model, experiment, describe_training(settings, recipe, cohort, connectomes))
             copy_own_atlases(files.model, cohort, list(connectomes))
-        answer = write_results(files, replace(settings, protocol=protocol, recipe=recipe), cohort, experiment, cautions)
+        answer = write_results(
+            files, replace(settings, protocol=protocol, recipe=recipe), cohort, experiment, cautions, workers
+        )
     log.info("%s\nReport: %s", answer, root / "group" / name / files.report.name)

@@ -1,6 +1,8 @@
 """The second half of the group level: from trained models to tables, maps and the report."""
 
+import operator
 from dataclasses import asdict
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -12,6 +14,7 @@ from bidsapp.arrays import Array
 from bidsapp.connectome.atlases import Atlas
 from bidsapp.datasets.cohort import Cohort
 from bidsapp.datasets.columns import numbers
+from bidsapp.datasets.connectomes import SCANS_PER_TASK
 from bidsapp.datasets.features import stored_atlas
 from bidsapp.datasets.group_outputs import GroupWriter, predictions_table
 from bidsapp.datasets.outputs import AnalysisFiles
@@ -21,6 +24,7 @@ from bidsapp.learning.combat import ComBat
 from bidsapp.learning.ensemble import Row
 from bidsapp.learning.validation import Experiment
 from bidsapp.options import Settings
+from bidsapp.parallel import run_tasks
 from bidsapp.reports.findings import Findings
 from bidsapp.reports.group import write_report
 from bidsapp.reports.quality import quality_tables
@@ -69,8 +73,8 @@ def performance_tables(rows: dict[Row, Predictions], cohort: Cohort, experiment:
     return tables | {"metrics": _concat(metrics)}
 
 
-def harmonise_everyone(writer: GroupWriter, experiment: Experiment) -> tuple[dict[str, Array], pd.DataFrame]:
-    """Write the harmonised matrices. Returns them by atlas, and the site effect before and after."""
+def harmonise_everyone(experiment: Experiment) -> tuple[dict[str, Array], pd.DataFrame]:
+    """The edges of each atlas that ComBat can be applied to, and the site effect before and after."""
     samples, harmonised, effects = experiment.samples, {}, []
     for atlas, connectomes in experiment.connectomes.items():
         stages = {"before": connectomes.edges}
@@ -80,11 +84,9 @@ def harmonise_everyone(writer: GroupWriter, experiment: Experiment) -> tuple[dic
                 connectomes.edges[rows], sites=samples.sites[rows], covariates=samples.covariates[rows]
             )
             if combat.sites_:
-                stages["after"] = combat.transform(
+                harmonised[atlas] = stages["after"] = combat.transform(
                     connectomes.edges, sites=samples.sites, covariates=samples.covariates
                 )
-                writer.harmonised(connectomes, stages["after"], samples.names)
-        harmonised[atlas] = stages.get("after", connectomes.edges)
         for stage, edges in stages.items() if len(set(samples.sites[rows])) > 1 else ():
             effects.append({"atlas": atlas, "combat": stage} | description.site_effect_summary(edges, samples.sites))
     return harmonised, pd.DataFrame(effects)
@@ -99,12 +101,12 @@ def severity(column: str, cohort: Cohort, lead: GroupMap, edges: Array) -> pd.Da
 
 
 def write_results(
-    files: AnalysisFiles, settings: Settings, cohort: Cohort, experiment: Experiment, cautions: list[str]
+    files: AnalysisFiles, settings: Settings, cohort: Cohort, experiment: Experiment, cautions: list[str], workers: int
 ) -> str:
     """Returns the answer in a sentence or two."""
     samples, writer = cohort.samples, _writer(files, settings, cohort)
     rows, maps = experiment.predictions(), explanations.group_maps(experiment)
-    harmonised, site_effect = harmonise_everyone(writer, experiment)
+    harmonised, site_effect = harmonise_everyone(experiment)
     tables = performance_tables(rows, cohort, experiment) | {
         "cohort": cohort.ledger,
         "splits": split_table(samples, experiment.tests, experiment.protocol),
@@ -126,16 +128,23 @@ def write_results(
     quality, quality_curves = quality_tables(cohort, experiment.connectomes, atlases)
     tables |= quality
     if settings.study.severity:
+        features = {name: one.edges for name, one in experiment.connectomes.items()} | harmonised
         tables["severity"] = (
-            severity(settings.study.severity, cohort, maps[0], harmonised[maps[0].atlas]) if maps else pd.DataFrame()
+            severity(settings.study.severity, cohort, maps[0], features[maps[0].atlas]) if maps else pd.DataFrame()
         )
     for name, table in tables.items():
         writer.table(name, table)
 
     for one in maps:
         writer.group_map(one, atlases[one.atlas])
-        if one.primary:
-            writer.personal_maps(one, atlases[one.atlas], samples.names)
+    personal: list[tuple[Any, ...]] = [
+        *(
+            (writer.harmonised, name, experiment.connectomes[name].regions, edges, samples.names)
+            for name, edges in harmonised.items()
+        ),
+        *((writer.personal_maps, one, atlases[one.atlas], samples.names) for one in maps if one.primary),
+    ]
+    list(run_tasks("Writing", operator.call, personal, workers if len(samples) > SCANS_PER_TASK else 1))
 
     edges = next(iter(experiment.connectomes.values())).edges
     plotted = curves.curve_tables(rows, samples.labels) | {

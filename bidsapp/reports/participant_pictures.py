@@ -5,7 +5,7 @@ from functools import cache
 from typing import Any
 
 import numpy as np
-from scipy import ndimage, signal
+from scipy import ndimage
 
 from bidsapp.arrays import Array
 from bidsapp.connectome.atlases import Atlas
@@ -122,6 +122,8 @@ class Glimpse:
         return self.mean.like(self.mean.data != 0 if self._mask is None else self._mask)
 
     def draw_carpet(self, files: RunFiles, dummies: int) -> None:
+        from scipy import signal
+
         voxels = np.nan_to_num(np.array(self._rows[dummies:], np.float64), posinf=0, neginf=0)
         write_bytes(files.figure("carpet"), raster.png(raster.carpet(signal.detrend(voxels, axis=0))))
 
