@@ -146,7 +146,11 @@ class Settings:
     nprocs: int | None = option(
         None, "Cores to use. Default: all that the job was given.", within=(1, 4096), alias="--n-cpus"
     )
-    mem_mb: int | None = option(None, "Run fewer workers at once, so as to fit this memory.", within=(1, 1e9))
+    mem_mb: int | None = option(
+        None,
+        "Run fewer workers at once, so as to fit this memory. Default: all that the job was given.",
+        within=(1, 1e9),
+    )
     work_dir: Path | None = option(
         None, "Scratch files and finished training jobs. Default: OUTPUT_DIR/.work.", alias="-w"
     )

@@ -32,11 +32,21 @@ class WorkerKilledError(RestdxError):
     """Unlike other errors, this one need not come back on another try."""
 
 
-def count_workers(nprocs: int | None, mem_mb: int | None = None, task_mb: int = 1) -> int:
+def granted_memory_mb() -> float:
+    """The least of the machine's memory, a container's limit and Slurm's grant."""
+    limits = [os.sysconf("SC_PAGE_SIZE") * os.sysconf("SC_PHYS_PAGES") / 1e6]
+    with suppress(OSError, ValueError):  # It says "max" where there is no limit.
+        limits.append(int(Path("/sys/fs/cgroup/memory.max").read_text()) / 1e6)
+    with suppress(ValueError):  # 0 stands for the whole node.
+        limits.append(int(os.environ.get("SLURM_MEM_PER_NODE", "")) or limits[0])
+    return min(limits)
+
+
+def count_workers(nprocs: int | None, mem_mb: int | None = None, task_mb: float = 1, shared_mb: float = 0) -> int:
     """Workers that fit the cores (CPU affinity, cgroup quota and Slurm's grant, not the node's) and the memory."""
     granted = os.environ.get("SLURM_CPUS_PER_TASK", "")  # Not every cluster enforces it.
     cores = min(nprocs or sys.maxsize, joblib.cpu_count(), int(granted) if granted.isdigit() else sys.maxsize)
-    return int(max(1, min(cores, (mem_mb or sys.maxsize) // task_mb)))
+    return int(max(1, min(cores, ((mem_mb or granted_memory_mb()) - shared_mb) // task_mb)))
 
 
 def with_progress(title: str, finished: Iterable[tuple[float, Result]], costs: Sequence[float]) -> Iterator[Result]:

@@ -31,7 +31,7 @@ def make_samples(labels, sites=None, groups=None):
 
 def make_connectomes(signals, window=0, atlas="A"):
     edges = np.array([fisher_z(to_edges(correlation(run))) for run in signals], np.float32)
-    dynamic = DynamicScans.pack([[DynamicRun.from_signals(run, window)] for run in signals]) if window else None
+    dynamic = (DynamicScans.pack([[DynamicRun.from_signals(run, window)] if window else [] for run in signals]),)
     return Connectomes(atlas, "", tuple(map(str, range(signals[0].shape[1]))), edges, dynamic)
 
 

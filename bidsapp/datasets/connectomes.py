@@ -22,6 +22,7 @@ from bidsapp.models.dynamic import DynamicRun
 from bidsapp.parallel import run_tasks
 
 SCANS_PER_TASK = 250
+LOADER_MB = 700
 
 
 def regions_of(scans: Sequence[Scan], atlas: str) -> list[str]:
@@ -57,7 +58,7 @@ def _read_run(
 
 def _read_scans(
     first: int, scans: Sequence[Scan], atlas: str, regions: list[str], window: int
-) -> tuple[str, int, Array, list[Any]]:
+) -> tuple[str, int, Array, DynamicScans]:
     edges, dynamic = np.full((len(scans), len(regions) * (len(regions) - 1) // 2), np.nan, np.float32), []
     for row, scan in enumerate(scans):
         runs = [(files, read_kept(files), record) for files, record in scan.runs if atlas in record["Atlases"]]
@@ -66,7 +67,7 @@ def _read_scans(
             seconds = np.array([kept.sum() * (record.get("RepetitionTime") or 1) for _, kept, record in runs])
             edges[row] = known_mean(np.column_stack([z for z, _ in read]), seconds)
         dynamic.append([run for _, run in read if run is not None])
-    return atlas, first, edges, dynamic
+    return atlas, first, edges, DynamicScans.pack(dynamic)
 
 
 def load_connectomes(
@@ -94,8 +95,7 @@ def load_connectomes(
     connectomes = {}
     for atlas, checksum in atlases.items():
         edges, dynamic = zip(*(read.pop((atlas, first)) for first in firsts), strict=True)
-        packed = DynamicScans.pack([scan for some in dynamic for scan in some])
-        connectomes[atlas] = Connectomes(atlas, checksum, tuple(regions[atlas]), np.concatenate(edges), packed)
+        connectomes[atlas] = Connectomes(atlas, checksum, tuple(regions[atlas]), np.concatenate(edges), dynamic)
     return connectomes
 
 

@@ -20,6 +20,8 @@ from bidsapp.datasets.outputs import AtlasFiles, RunFiles, sidecar_of
 from bidsapp.errors import BadDataError
 from bidsapp.storage import read_json, require_file, write_array, write_bytes, write_image, write_json, write_table
 
+_DAMAGED: tuple[Any, ...] = (OSError, KeyError, RuntimeError, ValueError, isal_zlib.error)
+
 
 @dataclass(frozen=True)
 class RegionalSignals:
@@ -78,7 +80,7 @@ def read_graphs(path: Path) -> DynamicGraphs:
     try:
         with h5py.File(path, locking=False) as file:
             return DynamicGraphs(_read_edges(file["edges"]), file["starts"][...], file["usable"][...])
-    except (OSError, KeyError, RuntimeError, ValueError, isal_zlib.error) as error:
+    except _DAMAGED as error:
         raise BadDataError(f"{path} is damaged ({error}). Delete it and run the participant level again.") from None
 
 

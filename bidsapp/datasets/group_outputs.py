@@ -1,5 +1,7 @@
 """Write the tables and maps of a group analysis, each with its sidecar."""
 
+import operator
+from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
@@ -10,19 +12,20 @@ import pandas as pd
 
 from bidsapp.analysis.explanations import METHODS, GroupMap, region_table
 from bidsapp.analysis.metrics import Predictions
-from bidsapp.arrays import Array
 from bidsapp.connectome.atlases import Atlas
 from bidsapp.connectome.connectivity import to_matrices
 from bidsapp.connectome.extraction import resample_labels
 from bidsapp.datasets.derivative import FORMAT_VERSION
 from bidsapp.datasets.outputs import AnalysisFiles, sidecar_of
 from bidsapp.datasets.split_table import identities
-from bidsapp.learning.data import Samples
+from bidsapp.learning.data import Connectomes, Samples
 from bidsapp.learning.ensemble import Row
 from bidsapp.learning.splits import Split
+from bidsapp.parallel import run_tasks
 from bidsapp.storage import write_array, write_image, write_json, write_table
 
 GROUP_MAP_MM, PERSONAL_MAP_MM = 2, 3
+WORTH_WORKERS = 250  # scans
 
 TABLES = {
     "cohort": "Everyone who has features or phenotypes, and why each excluded scan was left out.",
@@ -77,7 +80,7 @@ def on_grid(atlas: Atlas, voxel_mm: int) -> Atlas:
 
 @dataclass(frozen=True)
 class GroupWriter:
-    """`shared` goes into the sidecar of each group file, and `sources` has the feature files of each scan."""
+    """`shared` goes into every sidecar, and `sources` has the feature files of each scan."""
 
     files: AnalysisFiles
     shared: dict[str, Any]
@@ -86,9 +89,10 @@ class GroupWriter:
     explained_by: str = "models that were not trained on this person"
 
     def _describe(self, path: Path, description: str, scan: str = "") -> None:
-        sources = {"Sources": self.sources[scan]} if scan else {}
+        sources = self.sources[scan] if scan else [source for some in self.sources.values() for source in some]
         write_json(
-            sidecar_of(path), {"Description": description, "FormatVersion": FORMAT_VERSION} | self.shared | sources
+            sidecar_of(path),
+            {"Description": description, "FormatVersion": FORMAT_VERSION, "Sources": sources} | self.shared,
         )
 
     def table(self, name: str, table: pd.DataFrame) -> None:
@@ -96,13 +100,26 @@ class GroupWriter:
             write_table(self.files.table(name), table)
             self._describe(self.files.table(name), self.descriptions[name])
 
-    def harmonised(self, atlas: str, regions: tuple[str, ...], edges: Array, scans: list[str]) -> None:
+    def personal_files(
+        self,
+        scans: list[str],
+        maps: list[GroupMap],
+        atlases: dict[str, Atlas | None],
+        workers: int,
+        harmonised: Sequence[Connectomes] = (),
+    ) -> None:
+        """Everything under sub-*/."""
+        tasks: list[tuple[Any, ...]] = [(self._harmonised, one, scans) for one in harmonised]
+        tasks += [(self._personal_maps, one, atlases[one.atlas], scans) for one in maps]
+        list(run_tasks("Writing", operator.call, tasks, workers if len(scans) > WORTH_WORKERS else 1))
+
+    def _harmonised(self, connectomes: Connectomes, scans: list[str]) -> None:
         description = "Pearson r after ComBat on the whole cohort. Not for cross-validation: ComBat saw everyone."
-        for scan, values in zip(scans, edges, strict=True):
+        for scan, values in zip(scans, connectomes.edges, strict=True):
             if not np.isnan(values).all():
                 r = to_matrices(np.tanh(values).round(5))
                 np.fill_diagonal(r, np.where(np.isnan(r).sum(axis=1) == len(r) - 1, np.nan, 1))
-                write_array(path := self.files.harmonised(scan, atlas), r, regions, square=True)
+                write_array(path := self.files.harmonised(scan, connectomes.atlas), r, connectomes.regions, square=True)
                 self._describe(path, description, scan)
 
     def group_map(self, one: GroupMap, atlas: Atlas | None) -> None:
@@ -123,7 +140,7 @@ class GroupWriter:
             )
             self._describe(path("statmap.nii.gz"), f"{method}: each region's share, averaged over held-out scans.")
 
-    def personal_maps(self, one: GroupMap, atlas: Atlas | None, scans: list[str]) -> None:
+    def _personal_maps(self, one: GroupMap, atlas: Atlas | None, scans: list[str]) -> None:
         """Each scan's regions as a table, Grad-CAM also as an image, and DepressionGraph's windows."""
         atlas = atlas and on_grid(atlas, PERSONAL_MAP_MM) if one.method == "gradcam" else None
         windows = dict(list(one.windows.groupby("scan"))) if one.windows is not None else {}

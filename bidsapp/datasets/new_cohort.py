@@ -7,7 +7,8 @@ import numpy as np
 import pandas as pd
 
 from bidsapp.arrays import Array
-from bidsapp.datasets.cohort import AGE_COLUMNS, SEX_COLUMNS, SITE_COLUMNS, Admission, named_or_usual, related
+from bidsapp.datasets.admission import SITE_COLUMNS, Admission, named_or_usual
+from bidsapp.datasets.cohort import AGE_COLUMNS, SEX_COLUMNS, related
 from bidsapp.datasets.joining import KEYS
 from bidsapp.datasets.model_description import dataset_name, scan_measures
 from bidsapp.datasets.model_file import Description

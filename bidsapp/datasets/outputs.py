@@ -22,6 +22,14 @@ def entities_of(name: str) -> dict[str, str]:
     return dict(re.findall(r"(?:^|_)([a-z]+)-([a-zA-Z0-9+]+)", name))
 
 
+def suffix_of(path: Path) -> str:
+    return path.name.split(".")[0].split("_")[-1]
+
+
+def is_magnitude(path: Path) -> bool:
+    return entities_of(path.name).get("part", "mag") == "mag"
+
+
 def sidecar_of(path: Path) -> Path:
     return path.with_name(path.name.split(".")[0] + ".json")
 
@@ -187,7 +195,3 @@ class AnalysisFiles:
     @property
     def report(self) -> Path:
         return self.folder / "report.html"
-
-    @property
-    def methods(self) -> Path:
-        return self.folder / "methods.md"

@@ -14,10 +14,11 @@ from bidsapp.connectome.denoising import FEW_DEGREES_OF_FREEDOM, Denoiser, kept_
 from bidsapp.connectome.images import open_bold
 from bidsapp.datasets.motion import check_length, mean_displacement, motion_after_dummies
 from bidsapp.datasets.outputs import entities_of
-from bidsapp.datasets.raw import choose_t1w, describe_run
-from bidsapp.datasets.runs import Run, checked_tr, choose_files, choose_image, repetition_time, require_derivative
+from bidsapp.datasets.raw import choose_t1w, describe_run, t1w_images
+from bidsapp.datasets.runs import Run, choose_files, choose_image, require_derivative
 from bidsapp.datasets.scans import motion_problem
 from bidsapp.datasets.selection import keep_filtered
+from bidsapp.datasets.sidecars import checked_tr, repetition_time
 from bidsapp.datasets.table_files import MAX_TABLE_MB
 from bidsapp.datasets.timeseries import TableRun, kept_rows
 from bidsapp.errors import ExcludedError, RestdxError
@@ -101,10 +102,7 @@ def _inspect_raw(found: Inspection, selection: Selection) -> list[Path]:
         found.volumes, found.voxels = raw.shape[3], int(np.prod(raw.shape[:3]))
         if not choose_t1w(run.root, run.participant, selection):
             found.note = "no T1w image: it would go straight to the template"
-    person = run.root / run.participant
-    t1w = keep_filtered(
-        [*person.glob("anat/sub-*_T1w.nii*"), *person.glob("ses-*/anat/sub-*_T1w.nii*")], "t1w", selection
-    )
+    t1w = keep_filtered(t1w_images(run.root, run.participant), "t1w", selection)
     return [*run.files, *t1w, *run.files[0].parent.parent.glob("fmap/sub-*")]
 
 

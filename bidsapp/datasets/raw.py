@@ -7,10 +7,11 @@ from typing import Any
 import numpy as np
 
 from bidsapp.connectome.images import MAX_SIDE, open_bold, open_image
-from bidsapp.datasets.outputs import entities_of
+from bidsapp.datasets.outputs import entities_of, is_magnitude
 from bidsapp.datasets.raw_fieldmaps import AXES, Fieldmap, UnusableFieldmapError, choose_fieldmap, is_number
-from bidsapp.datasets.runs import Run, checked_tr, metadata_of, repetition_time
+from bidsapp.datasets.runs import Run
 from bidsapp.datasets.selection import keep_filtered
+from bidsapp.datasets.sidecars import checked_tr, metadata_of, repetition_time
 from bidsapp.errors import BadDataError, MissingInputError, listing
 from bidsapp.options import Selection
 from bidsapp.runtime import log
@@ -57,10 +58,6 @@ def _check_geometry(path: Path, image: Any) -> None:
     raise BadDataError(f"{path} {problem}. Convert it again from the scanner's files.")
 
 
-def _is_magnitude(path: Path) -> bool:
-    return entities_of(path.name).get("part", "mag") == "mag"
-
-
 def _slice_timing(path: Path, metadata: dict[str, Any], shape: tuple[int, ...], tr: float) -> dict[str, Any]:
     times, direction = metadata.get("SliceTiming"), metadata.get("SliceEncodingDirection")
     if times is None:
@@ -98,7 +95,7 @@ def _echo_times(echoes: list[Path], root: Path) -> tuple[float, ...]:
 
 def describe_run(run: Run) -> RawRun:
     """Read a run's headers and sidecars, and no voxel."""
-    echoes = sorted(filter(_is_magnitude, run.files), key=lambda path: entities_of(path.name).get("echo", "").zfill(9))
+    echoes = sorted(filter(is_magnitude, run.files), key=lambda path: entities_of(path.name).get("echo", "").zfill(9))
     labels = [entities_of(path.name).get("echo") for path in echoes]
     if not echoes or len(set(labels)) < len(labels) or (len(echoes) > 1 and None in labels):
         raise BadDataError(
@@ -133,15 +130,19 @@ def _check_t1w(path: Path) -> None:
     _check_geometry(path, image)
 
 
+def t1w_images(root: Path, participant: str) -> list[Path]:
+    folders = [root / participant / "anat", *(root / participant).glob("ses-*/anat")]
+    return [path for folder in folders for end in ("nii", "nii.gz") for path in folder.glob(f"sub-*_T1w.{end}")]
+
+
 def choose_t1w(root: Path, participant: str, selection: Selection) -> list[Path]:
     """A person's T1w images from every session, in the order in which to try them.
 
     The first session comes first, and within it the last run, since a scan is repeated when it went badly.
     The order does not depend on which BOLD runs are selected, so all of them share one anatomy.
     """
-    folders = [root / participant / "anat", *(root / participant).glob("ses-*/anat")]
-    found = [path for folder in folders for end in ("nii", "nii.gz") for path in folder.glob(f"sub-*_T1w.{end}")]
-    paths = keep_filtered([path for path in found if _is_magnitude(path)], "t1w", selection)
+    found = t1w_images(root, participant)
+    paths = keep_filtered([path for path in found if is_magnitude(path)], "t1w", selection)
     if found and not paths:
         raise BadDataError(
             f"{participant} has T1w images ({listing(path.name for path in found)}), but none is a magnitude image "

@@ -11,8 +11,8 @@ from typing import Any, Literal
 import numpy as np
 
 from bidsapp.connectome.images import open_image
-from bidsapp.datasets.outputs import entities_of
-from bidsapp.datasets.runs import metadata_of
+from bidsapp.datasets.outputs import entities_of, is_magnitude, suffix_of
+from bidsapp.datasets.sidecars import metadata_of
 
 AXES = {f"{name}{end}": (axis, sign) for axis, name in enumerate("ijk") for end, sign in (("", 1), ("-", -1))}
 HZ_PER_UNIT = {"Hz": 1.0, "rad/s": 1 / (2 * math.pi), "T": 42.577478e6}
@@ -57,10 +57,6 @@ def is_number(value: Any) -> bool:
     return isinstance(value, int | float) and not isinstance(value, bool) and math.isfinite(value)
 
 
-def _suffix(path: Path) -> str:
-    return path.name.split(".")[0].split("_")[-1]
-
-
 def _listed(value: Any) -> list[str]:
     return [] if value is None else [str(item) for item in (value if isinstance(value, list) else [value])]
 
@@ -96,18 +92,18 @@ def _opposite(images: list[Path], bold: Path, root: Path) -> Fieldmap:
     if not reverse:
         raise UnusableFieldmapError(f"no image beside {images[0].name} is phase-encoded opposite to the run")
     # Two images of one sequence differ in distortion alone; the run stands in when there is no such pair.
-    same = [path for path in images if cosines[path] > 0.95 and _suffix(path) == _suffix(reverse[0]) == "epi"]
+    same = [path for path in images if cosines[path] > 0.95 and suffix_of(path) == suffix_of(reverse[0]) == "epi"]
     pair = (*same[:1], reverse[0])
     return Fieldmap("opposite", pair, own, encodings=tuple(encodings[path] for path in pair))
 
 
 def _describe(members: list[Path], bold: Path, root: Path) -> Fieldmap:
-    if epis := [path for path in members if _suffix(path) in _EPI]:
+    if epis := [path for path in members if suffix_of(path) in _EPI]:
         return _opposite(epis, bold, root)
     # Magnitude images often have no sidecar, and so are found by name.
     stem = members[0].name.rsplit("_", 1)[0]
     named = {
-        _suffix(path): path
+        suffix_of(path): path
         for path in members[0].parent.glob(f"{stem}_*.nii*")
         if path.name.count("_") == stem.count("_") + 1
     }
@@ -140,8 +136,7 @@ def choose_fieldmap(echoes: Sequence[Path], root: Path) -> Fieldmap | None:
     for source in _listed(metadata_of(bold, root).get("B0FieldSource")):
         nearby = sorted([*maps, *bold.parent.glob("sub-*.nii*")], key=lambda path: path.parents[1] != bold.parents[1])
         for path in nearby:
-            is_magnitude = entities_of(path.name).get("part", "mag") == "mag"
-            if is_magnitude and source in _listed(metadata_of(path, root).get("B0FieldIdentifier")):
+            if is_magnitude(path) and source in _listed(metadata_of(path, root).get("B0FieldIdentifier")):
                 groups[f"{source} {path.parents[1]}"].append(path)
     if not groups:
         names = {path.name.split(".")[0] for path in echoes}
@@ -149,7 +144,7 @@ def choose_fieldmap(echoes: Sequence[Path], root: Path) -> Fieldmap | None:
             targets = _listed(metadata_of(path, root).get("IntendedFor"))
             if any(target.rsplit("/", 1)[-1].split(".")[0] in names for target in targets):
                 series = re.sub(r"_dir-[^_]+|_[^_]+$", "", path.name)
-                groups[f"{series} {_suffix(path) == 'epi'}"].append(path)
+                groups[f"{series} {suffix_of(path) == 'epi'}"].append(path)
     problems = []
     for members in groups.values():
         try:

@@ -10,9 +10,10 @@ from typing import Any, Literal
 from bidsapp.connectome.atlas_sources import SPACES
 from bidsapp.datasets.outputs import entities_of
 from bidsapp.datasets.selection import select
+from bidsapp.datasets.sidecars import repetition_time
 from bidsapp.errors import BadDataError, MissingInputError, NothingSelectedError, listing
 from bidsapp.options import Selection
-from bidsapp.storage import read_json, require_file
+from bidsapp.storage import require_file
 
 Kind = Literal["raw", "fmriprep", "timeseries"]
 
@@ -135,47 +136,6 @@ def require_derivative(run: Run) -> None:
         raise MissingInputError(
             f"{run.root} has nothing for the raw run {run.source}. Preprocess it, or leave it out of the selection."
         )
-
-
-def metadata_of(path: Path, root: Path) -> dict[str, Any]:
-    """Sidecar values by the BIDS inheritance principle: the nearest and most specific file wins."""
-    entities, suffix = entities_of(path.name), path.name.split(".")[0].split("_")[-1]
-    values: dict[str, Any] = {}
-    for folder in reversed([folder for folder in path.parents if folder.is_relative_to(root)]):
-        sidecars = [
-            sidecar
-            for sidecar in sorted(folder.glob(f"*{suffix}.json"))
-            if sidecar.stem.split("_")[-1] == suffix
-            and not sidecar.name.startswith(".")
-            and entities_of(sidecar.name).items() <= entities.items()
-        ]
-        for sidecar in sorted(sidecars, key=lambda sidecar: len(entities_of(sidecar.name))):
-            values |= read_json(sidecar)
-    return values
-
-
-def repetition_time(path: Path, root: Path) -> float | None:
-    """The TR in seconds that the sidecars of `path` give, if they do."""
-    tr = metadata_of(path, root).get("RepetitionTime")
-    if tr is not None and (isinstance(tr, bool) or not isinstance(tr, int | float) or not 0.01 < tr < 30):
-        raise BadDataError(f"The sidecar of {path} gives RepetitionTime {tr!r}. It must be a number of seconds.")
-    return None if tr is None else float(tr)
-
-
-def checked_tr(tr: float | None, image: Any, path: Path) -> float:
-    """The sidecar's TR, provided that the header does not state another. Many tools write 1 for 'unknown'."""
-    if tr is None:
-        raise BadDataError(f"No sidecar of {path} gives RepetitionTime. Add it, in seconds; it is never assumed.")
-    step, unit = float(image.header.get_zooms()[3]), image.header.get_xyzt_units()[1]
-    if (
-        unit in ("sec", "msec")
-        and step not in (0, 1)
-        and all(abs(step * scale - tr) > 0.01 * tr for scale in (1, 1e-3))
-    ):
-        raise BadDataError(
-            f"{path} has a TR of {step:g} {unit} in its header, but {tr:g} s in its sidecar. Correct one."
-        )
-    return tr
 
 
 def choose_files(run: Run) -> PreprocessedRun:

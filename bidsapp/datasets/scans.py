@@ -1,7 +1,7 @@
 """Gather the participant level's runs into scans, each one session of one person."""
 
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -9,8 +9,8 @@ from typing import Any
 import numpy as np
 
 from bidsapp.connectome.atlas_sources import expand_datasets
-from bidsapp.connectome.atlases import atlas_name
-from bidsapp.datasets.features import read_record
+from bidsapp.connectome.atlases import Atlas, atlas_name
+from bidsapp.datasets.features import read_record, stored_atlas
 from bidsapp.datasets.outputs import RunFiles, entities_of, finished_runs
 from bidsapp.datasets.recipes import recipe_changes, recipe_from
 from bidsapp.datasets.selection import select
@@ -108,6 +108,11 @@ def feature_sources(scans: Sequence[Scan], folders: Sequence[Path]) -> dict[str,
         scan.name: [f"bids:{links.get(run.root, '')}:{run.record.relative_to(run.root)}" for run, _ in scan.runs]
         for scan in scans
     }
+
+
+def stored_atlases(scans: Sequence[Scan], names: Iterable[str]) -> dict[str, Atlas | None]:
+    """The image of each atlas, where the participant level kept one."""
+    return {name: stored_atlas(scans[0].runs[0][0].root, name) for name in names}
 
 
 def choose_atlases(scans: Sequence[Scan], choices: Sequence[str]) -> dict[str, str]:

@@ -127,10 +127,7 @@ def _write_fmriprep(root: Path, design: Simulation, person: Person) -> None:
     data[mask] = voxels.round()
 
     files = RunFiles(root, f"{person.label}_task-rest")
-    bold, brain = (
-        files.named(f"space-{SPACE}_desc-preproc_bold.nii.gz"),
-        files.named(f"space-{SPACE}_desc-brain_mask.nii.gz"),
-    )
+    bold, brain = files.bold(SPACE), files.mask(SPACE)
     image = nib.Nifti1Image(data, affine)
     image.header.set_xyzt_units("mm", "sec")
     image.header.set_zooms((*image.header.get_zooms()[:3], TR))
@@ -149,7 +146,7 @@ def _write_fmriprep(root: Path, design: Simulation, person: Person) -> None:
         "rmsd": np.r_[np.nan, jenkinson_fd(motion)[1:]],
     }
     columns |= {f"non_steady_state_outlier{i:02d}": np.arange(volumes) == i for i in range(DUMMY_VOLUMES)}
-    write_array(files.named("desc-confounds_timeseries.tsv"), np.column_stack(list(columns.values())), list(columns))
+    write_array(files.confounds, np.column_stack(list(columns.values())), list(columns))
 
 
 def _write_timeseries(root: Path, design: Simulation, person: Person) -> None:

@@ -6,7 +6,7 @@ The head is the template, stretched, bent and turned, inside a skull and a scalp
 from dataclasses import dataclass
 from functools import cache
 from pathlib import Path
-from typing import Any, Literal, Self
+from typing import Any, Self
 
 import nibabel as nib
 import numpy as np
@@ -28,7 +28,6 @@ BRAIN_CENTRE = np.array([0.0, -22, 10])
 BOLD_PERCENT = 1.0  # the signal change that one unit of regional signal causes
 NOISE = 6.0  # against about 800 in grey matter
 READOUT_S = 0.04
-FIELDMAP_ECHOES_S = (0.00492, 0.00738)
 
 
 @dataclass(frozen=True)
@@ -105,21 +104,21 @@ class Head:
         return Volume(np.zeros(stored.shape, np.float32), stored.affine)
 
 
-def _write(path: Path, grid: Volume, data: Array, metadata: dict[str, Any], tr: float | None = None) -> None:
+def write_scan(path: Path, grid: Volume, data: Array, metadata: dict[str, Any], tr: float | None = None) -> None:
     write_image(path, grid.like(data.round().astype(np.int16)).image(tr))
     write_json(sidecar_of(path), metadata)
 
 
-def _noisy(random: np.random.Generator, data: Array, noise: float = NOISE) -> Array:
+def noisy(random: np.random.Generator, data: Array, noise: float = NOISE) -> Array:
     return np.abs(data + noise * random.standard_normal(data.shape, dtype=np.float32))
 
 
 def write_t1w(stem: Path, head: Head, acquisition: Acquisition, random: np.random.Generator) -> None:
     grid = head.grid(1.8, acquisition, height_mm=210)
-    _write(stem.with_name(f"{stem.name}_T1w.nii.gz"), grid, _noisy(random, head.image("t1w", grid.points()), 12), {})
+    write_scan(stem.with_name(f"{stem.name}_T1w.nii.gz"), grid, noisy(random, head.image("t1w", grid.points()), 12), {})
 
 
-def _seen_from(head: Head, grid: Volume, acquisition: Acquisition, encoding: str) -> tuple[Array, Array]:
+def seen_from(head: Head, grid: Volume, acquisition: Acquisition, encoding: str) -> tuple[Array, Array]:
     """Where the signal in each voxel of an EPI really comes from, and the factor by which it piles up."""
     (axis, sign), points = AXES[encoding], grid.points()
     shifts = np.zeros(grid.shape)
@@ -137,7 +136,7 @@ def write_bold(
     Row t of `signals` holds at the middle of volume t's acquisition.
     """
     grid = head.grid(acquisition.voxel_mm, acquisition, acquisition.slab_mm)
-    source, pile_up = _seen_from(head, grid, acquisition, acquisition.encoding)
+    source, pile_up = seen_from(head, grid, acquisition, acquisition.encoding)
     fine = head.grid(2, Acquisition(), height_mm=200)
     still, standard = head.image("epi", fine.points(), 0.4 * acquisition.voxel_mm), head.to_template(fine.points())
     rate = _standard_head()["rate"].at(standard, mode="nearest")
@@ -163,44 +162,4 @@ def write_bold(
         metadata["SliceTiming"] = (moments * acquisition.tr).round(5).tolist()
     for echo, time in enumerate(acquisition.echo_times):
         path = stem.with_name(f"{stem.name}{f'_echo-{echo + 1}' if len(echoes) > 1 else ''}_bold.nii.gz")
-        _write(path, grid, _noisy(random, data[echo]), metadata | {"EchoTime": time}, acquisition.tr)
-
-
-def write_fieldmap(
-    stem: Path,
-    head: Head,
-    acquisition: Acquisition,
-    kind: Literal["phasediff", "phases", "fieldmap", "epi", "epi pair"],
-    link: dict[str, Any],
-    random: np.random.Generator,
-) -> None:
-    """A measurement of the head's field, taken after it has moved a little. `link` ties it to its runs."""
-    grid = head.grid(acquisition.voxel_mm, acquisition, acquisition.slab_mm)
-    moved = rigid(np.array([1.5, -1, 1, 0.02, 0, -0.015]), head.centre)
-    head, blur = Head(moved @ head.template_to_scanner, head.waves), 0.4 * acquisition.voxel_mm
-
-    def write(ending: str, data: Array, metadata: dict[str, Any]) -> None:
-        _write(stem.with_name(f"{stem.name}_{ending}.nii.gz"), grid, data, metadata | link)
-
-    def phase(seconds: float, offset: Array | float = 0) -> Array:
-        noise = NOISE * random.standard_normal((*grid.shape, 2)) @ [1, 1j]
-        return np.angle(magnitude * np.exp(1j * (2 * np.pi * seconds * hz + offset)) + noise) * 4096 / np.pi
-
-    if kind in ("epi", "epi pair"):
-        same = acquisition.encoding
-        encodings = {"reverse": same[0] if "-" in same else f"{same}-"} | ({"same": same} if kind == "epi pair" else {})
-        for label, encoding in encodings.items():
-            source, pile_up = _seen_from(head, grid, acquisition, encoding)
-            metadata = {"PhaseEncodingDirection": encoding, "TotalReadoutTime": READOUT_S}
-            write(f"dir-{label}_epi", _noisy(random, 0.5 * pile_up * head.image("epi", source, blur)), metadata)
-        return
-    hz = head.field(grid.points(), acquisition.peak_hz) + 2 * random.standard_normal(grid.shape)
-    magnitude, (early, late) = _noisy(random, head.image("t1w", grid.points(), blur)), FIELDMAP_ECHOES_S
-    write("magnitude" if kind == "fieldmap" else "magnitude1", magnitude, {})
-    if kind == "fieldmap":
-        write("fieldmap", 2 * np.pi * hz, {"Units": "rad/s"})
-    elif kind == "phasediff":
-        write("phasediff", phase(late - early), {"EchoTime1": early, "EchoTime2": late})
-    else:
-        for number, seconds in enumerate(FIELDMAP_ECHOES_S, 1):
-            write(f"phase{number}", phase(seconds, offset=grid.points()[..., 0] / 30), {"EchoTime": seconds})
+        write_scan(path, grid, noisy(random, data[echo]), metadata | {"EchoTime": time}, acquisition.tr)

@@ -14,7 +14,8 @@ from bidsapp.connectome.images import MAX_VOLUMES
 from bidsapp.datasets.features import RegionalSignals
 from bidsapp.datasets.matrices import read_array, read_matrix
 from bidsapp.datasets.outputs import entities_of
-from bidsapp.datasets.runs import Run, choose_tables, metadata_of, repetition_time
+from bidsapp.datasets.runs import Run, choose_tables
+from bidsapp.datasets.sidecars import metadata_of, repetition_time
 from bidsapp.errors import BadDataError, ExcludedError, MissingInputError, listing
 from bidsapp.storage import digest
 

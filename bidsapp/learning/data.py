@@ -41,7 +41,7 @@ class Samples:
 
 @dataclass(frozen=True)
 class DynamicScans:
-    """Every scan's runs in a few flat arrays, which workers share as memory maps.
+    """Some scans' runs in a few flat arrays, which workers share as memory maps.
 
     `runs` has a row per run: its scan, and the ends of its volumes and of its windows in the flat arrays.
     """
@@ -54,10 +54,10 @@ class DynamicScans:
     n_scans: int
 
     @classmethod
-    def pack(cls, scans: Sequence[Sequence[DynamicRun]]) -> Self | None:
+    def pack(cls, scans: Sequence[Sequence[DynamicRun]]) -> Self:
         owned = [(index, run) for index, scan in enumerate(scans) for run in scan if len(run.starts)]
         if not owned:
-            return None
+            return cls(np.empty(0), np.empty(0), np.empty(0), np.empty((0, 3), int), 0, len(scans))
         owners, runs = zip(*owned, strict=True)
         signals, edges, starts = ([getattr(run, name) for run in runs] for name in ("signals", "edges", "starts"))
         table = np.column_stack([owners, np.cumsum(list(map(len, signals))), np.cumsum(list(map(len, starts)))])
@@ -78,13 +78,16 @@ class DynamicScans:
 
 @dataclass(frozen=True)
 class Connectomes:
-    """One atlas. `edges` is Fisher z (scans x upper triangle), NaN for lost regions and for scans without the atlas."""
+    """One atlas. `edges` is Fisher z (scans x upper triangle), NaN for lost regions and for scans without the atlas.
+
+    `dynamic` is in parts, one after the other: joining them would need their memory twice.
+    """
 
     atlas: str
     checksum: str
     regions: tuple[str, ...]
     edges: Array
-    dynamic: DynamicScans | None = None
+    dynamic: tuple[DynamicScans, ...] = ()
 
     @cached_property
     def static_checksum(self) -> str:
@@ -92,4 +95,13 @@ class Connectomes:
 
     @cached_property
     def dynamic_checksum(self) -> str:
-        return digest(*vars(self.dynamic).values()) if self.dynamic else ""
+        return digest(*(value for part in self.dynamic for value in vars(part).values()))
+
+    @cached_property
+    def windows(self) -> list[int]:
+        """The number of usable windows in each run that has any."""
+        return [count for part in self.dynamic for count in np.diff(part.runs[:, 2], prepend=0).tolist()]
+
+    @property
+    def megabytes(self) -> float:
+        return (self.edges.nbytes + sum(part.signals.nbytes + part.edges.nbytes for part in self.dynamic)) / 1e6

@@ -148,22 +148,10 @@ class ExportedModel:
     def corrects_sites(self) -> bool:
         return any(step.sites_ for part in self.parts if (step := part.preparation.steps.get("combat")))
 
-    def member_scores(self, samples: Samples, connectomes: dict[str, Connectomes], new_site: NewSite = "none") -> Array:
-        """Log-odds (members x scans x parts); NaN where a part cannot score a scan."""
-        scores = np.full((max(len(part.members) for part in self.parts), len(samples), len(self.parts)), np.nan)
-        for index, part in enumerate(self.parts):
-            X, rows = part.features(samples, connectomes[part.atlas], new_site)
-            for number, member in enumerate(part.members if len(rows) else ()):
-                scores[number, rows, index] = member.decision_function(X)
-        return scores
-
     @staticmethod
     def pooled(member_scores: Array) -> Array:
-        """Log-odds (scans x parts) for `combiner.transform`."""
+        """From log-odds of members x scans x parts to those of scans x parts, for `combiner.transform`."""
         return np.column_stack([fold_ensemble(list(part)) for part in np.moveaxis(member_scores, 2, 0)])
-
-    def scores(self, samples: Samples, connectomes: dict[str, Connectomes], new_site: NewSite = "none") -> Array:
-        return self.pooled(self.member_scores(samples, connectomes, new_site))
 
     def spreads(self, member_scores: Array) -> dict[Row, dict[str, Array]]:
         """For each row of the tables, the SD and the range of the probabilities of the single models behind it."""

@@ -22,7 +22,7 @@ def model_inputs(
         return samples.confounds, np.ones(len(samples), bool)
     if representation != "dynamic":
         return np.asarray(connectomes.edges), np.asarray(~np.isnan(connectomes.edges).all(axis=1))
-    scans = connectomes.dynamic.unpack() if connectomes.dynamic else np.full(len(samples), None)
+    scans = np.concatenate([part.unpack() for part in connectomes.dynamic])
     return scans, np.array(list(map(bool, scans)))
 
 

@@ -64,8 +64,9 @@ class Experiment:
             self._results[key].setdefault(member, {})[item] = value
 
     def _seconds(self, job: Job) -> float:
-        regions = len(self.connectomes[job.atlas].regions) if job.atlas else 1
-        return job.model.seconds(len(job.split.train), regions) * len(job.members) * len(job.labelings)
+        atlas = self.connectomes[job.atlas] if job.atlas else None
+        sizes = (len(atlas.regions), atlas.windows) if atlas else (1, [])
+        return job.model.seconds(len(job.split.train), *sizes) * len(job.members) * len(job.labelings)
 
     def run(self, workers: int = 1, folder: Path | None = None, cluster: Cluster = Settings.cluster) -> "Experiment":
         """Train what `folder` does not hold yet. Without one, train everything here, in memory."""

@@ -10,9 +10,10 @@ import pandas as pd
 from bidsapp.connectome.atlas_sources import SOURCES, expand_datasets
 from bidsapp.connectome.atlases import BUILT_IN, atlas_name, load_atlas
 from bidsapp.datasets import derivative, recipes
-from bidsapp.datasets.cohort import ONE_SITE, Admission
+from bidsapp.datasets.admission import Admission
+from bidsapp.datasets.cohort import ONE_SITE
 from bidsapp.datasets.columns import numbers
-from bidsapp.datasets.model_description import with_recipe_of_model
+from bidsapp.datasets.model_fit import with_recipe_of_model
 from bidsapp.datasets.phenotypes import categories, choose_labels, read_phenotypes
 from bidsapp.datasets.preflight import Inspection, annexed_bytes, inspect, thresholds
 from bidsapp.datasets.runs import Run, choose_tables

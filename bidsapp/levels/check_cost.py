@@ -6,15 +6,16 @@ import numpy as np
 
 from bidsapp.connectome.connectivity import window_starts
 from bidsapp.datasets.preflight import Inspection
-from bidsapp.levels import group, participant
+from bidsapp.learning.jobs import training_memory_mb
+from bidsapp.levels import participant
 from bidsapp.models.registry import choose_models
 from bidsapp.options import Settings
 
 # Where a header cannot be read.
 ASSUMED_VOLUMES, ASSUMED_VOXELS = 200, 97 * 115 * 97
-# Orders of magnitude on one core.
-RAW_PERSON_S, RAW_VOLUME_S, IMAGE_VOXEL_S, WINDOW_EDGE_S, REPORT_S = 120, 0.6, 2e-8, 3e-8, 0.3
-RAW_WORKER_MB, RAW_PERSON_MB, PICTURES_MB = 2500, 30, 1
+# On one core of the machine in docs/performance.md.
+RAW_PERSON_S, RAW_VOLUME_S, IMAGE_VOXEL_S, WINDOW_EDGE_S, REPORT_S = 15, 0.07, 1.5e-8, 3e-8, 0.01
+RAW_WORKER_MB, RAW_PERSON_MB, PICTURES_MB = 1000, 30, 1
 
 
 @dataclass(frozen=True)
@@ -46,7 +47,7 @@ def participant_cost(found: list[Inspection], regions: list[int], settings: Sett
     seconds = REPORT_S * people + WINDOW_EDGE_S * windows * pairs
     disk = (18 * volumes.sum() * sum(regions) + (10 * len(found) + windows / 6) * pairs) / 1e6 + 0.2 * people
     if kind != "timeseries":
-        seconds += 2 * len(found) + IMAGE_VOXEL_S * (volumes @ voxels)
+        seconds += 0.8 * len(found) + IMAGE_VOXEL_S * (volumes @ voxels)
         disk += 2 * PICTURES_MB * len(found)
     if kind == "raw":
         seconds += RAW_PERSON_S * people + RAW_VOLUME_S * volumes.sum()
@@ -59,10 +60,14 @@ def group_cost(found: list[Inspection], regions: list[int], settings: Settings, 
     folds = {"kfold": protocol.folds, "holdout": 1, "loso": n_sites}[protocol.cv]
     fits = (folds * (protocol.repeats + protocol.permutations) + (not protocol.skip_final_fit)) * protocol.inner_folds
     training = max(2, round(n_scans * (1 - 1 / protocol.folds)))
-    seconds = fits * sum(model.seconds(training, count) for model in models for count in regions)
-    pairs, windows = sum(count**2 for count in regions), sum(_windows(one, settings) for one in found)
+    by_run = [count for one in found if (count := _windows(one, settings))] or [1]
+    seconds = fits * sum(model.seconds(training, count, by_run) for model in models for count in regions)
+    pairs, windows = sum(count**2 for count in regions), sum(by_run)
     dynamic = any(model.representation == "dynamic" for model in models)
-    features = (2 * n_scans + dynamic * windows / 8) * pairs / 1e6
+    volumes = sum(one.volumes or ASSUMED_VOLUMES for one in found)
+    features = (2 * n_scans * pairs + dynamic * (windows * pairs / 8 + 4 * volumes * sum(regions))) / 1e6
     # A harmonised matrix and some maps per scan; edge maps and, for the final fit, weights per member.
     disk = n_scans * (8 * pairs / 1e6 + 0.03 * len(models) * len(regions)) + fits * len(models) * 10 * pairs / 1e6
-    return Cost(30 + seconds, group.WORKER_MB + 12 * n_scans * max(regions) ** 2 / 1e6, 500 + 2 * features, disk)
+    return Cost(
+        20 + 0.04 * n_scans * len(regions) + seconds, *training_memory_mb(n_scans, max(regions), features), disk
+    )

@@ -6,14 +6,16 @@ import numpy as np
 
 from bidsapp.datasets import derivative, recipes
 from bidsapp.datasets.cohort import Cohort, build_cohort, with_duplicates
-from bidsapp.datasets.connectomes import load_connectomes
-from bidsapp.datasets.model_description import WINDOW_RECIPE, copy_own_atlases, describe_training
+from bidsapp.datasets.connectomes import LOADER_MB, load_connectomes
+from bidsapp.datasets.model_description import copy_own_atlases, describe_training
+from bidsapp.datasets.model_fit import WINDOW_RECIPE
 from bidsapp.datasets.phenotypes import read_phenotypes
 from bidsapp.datasets.scans import choose_atlases, find_scans
 from bidsapp.datasets.split_table import read_splits
 from bidsapp.errors import BadDataError, UsageError
 from bidsapp.learning.data import Connectomes, Samples
 from bidsapp.learning.export import export_model
+from bidsapp.learning.jobs import memory_mb_for
 from bidsapp.learning.pipeline import model_inputs
 from bidsapp.learning.splits import check_splits, final_split, make_splits, smaller_class
 from bidsapp.learning.validation import Experiment, Pair
@@ -25,8 +27,6 @@ from bidsapp.reports.cautions import design_cautions
 from bidsapp.runtime import log, log_to
 from bidsapp.slurm import device_on_nodes
 from bidsapp.storage import remove_partials
-
-WORKER_MB = 1500
 
 
 def choose_device(choice: str, models: list[Model], cluster: Cluster) -> str:
@@ -94,9 +94,9 @@ def run(settings: Settings) -> None:
         *(cohort.target, cohort.positive, samples.labels.sum(), cohort.negative, (1 - samples.labels).sum()),
         *(len(set(samples.sites)), (~cohort.ledger["included"]).sum()),
     )
-    workers = count_workers(settings.nprocs, settings.mem_mb, WORKER_MB)
     window = recipe.window if any(model.representation == "dynamic" for model in models) else 0
-    connectomes = load_connectomes(cohort.scans, choose_atlases(cohort.scans, settings.atlases), window, workers)
+    loaders = count_workers(settings.nprocs, settings.mem_mb, LOADER_MB)
+    connectomes = load_connectomes(cohort.scans, choose_atlases(cohort.scans, settings.atlases), window, loaders)
     cohort, copies = with_duplicates(cohort, connectomes)
     samples = cohort.samples
     splits = read_splits(protocol.splits, samples) if protocol.splits else make_splits(samples, protocol)
@@ -108,6 +108,7 @@ def run(settings: Settings) -> None:
     for caution in cautions:
         log.warning("%s", caution)
 
+    workers = count_workers(settings.nprocs, settings.mem_mb, *memory_mb_for(len(samples), connectomes))
     experiment.run(workers, settings.work, settings.cluster)
     remove_partials(settings.work / "jobs")
     with derivative.new_analysis(root, name) as files:

@@ -1,8 +1,6 @@
 """The second half of the group level: from trained models to tables, maps and the report."""
 
-import operator
-from dataclasses import asdict
-from typing import Any
+from dataclasses import asdict, replace
 
 import numpy as np
 import pandas as pd
@@ -11,20 +9,16 @@ from bidsapp.analysis import curves, description, explanations, performance
 from bidsapp.analysis.explanations import GroupMap
 from bidsapp.analysis.metrics import Predictions
 from bidsapp.arrays import Array
-from bidsapp.connectome.atlases import Atlas
 from bidsapp.datasets.cohort import Cohort
 from bidsapp.datasets.columns import numbers
-from bidsapp.datasets.connectomes import SCANS_PER_TASK
-from bidsapp.datasets.features import stored_atlas
 from bidsapp.datasets.group_outputs import GroupWriter, predictions_table
 from bidsapp.datasets.outputs import AnalysisFiles
-from bidsapp.datasets.scans import feature_sources
+from bidsapp.datasets.scans import feature_sources, stored_atlases
 from bidsapp.datasets.split_table import split_table
 from bidsapp.learning.combat import ComBat
 from bidsapp.learning.ensemble import Row
 from bidsapp.learning.validation import Experiment
 from bidsapp.options import Settings
-from bidsapp.parallel import run_tasks
 from bidsapp.reports.findings import Findings
 from bidsapp.reports.group import write_report
 from bidsapp.reports.quality import quality_tables
@@ -37,18 +31,10 @@ def _concat(tables: list[pd.DataFrame]) -> pd.DataFrame:
 
 
 def _writer(files: AnalysisFiles, settings: Settings, cohort: Cohort) -> GroupWriter:
-    sources = feature_sources(cohort.scans, settings.features)
-    used = (
-        asdict(settings.study)
-        | asdict(settings.protocol)
-        | {"target": cohort.target, "covariates": list(cohort.codings)}
-    )
-    shared = {
-        "Sources": [source for some in sources.values() for source in some],
-        "Settings": used,
-        "Recipe": settings.recipe,
-    }
-    return GroupWriter(files, shared | {"Positive": cohort.positive, "Negative": cohort.negative}, sources)
+    used = asdict(settings.study) | asdict(settings.protocol)
+    used |= {"target": cohort.target, "covariates": list(cohort.codings)}
+    shared = {"Settings": used, "Recipe": settings.recipe, "Positive": cohort.positive, "Negative": cohort.negative}
+    return GroupWriter(files, shared, feature_sources(cohort.scans, settings.features))
 
 
 def performance_tables(rows: dict[Row, Predictions], cohort: Cohort, experiment: Experiment) -> Tables:
@@ -122,9 +108,7 @@ def write_results(
         "sites": description.demographics_by_site(cohort.variables, samples.labels, samples.sites),
         "siteeffect": site_effect,
     }
-    atlases: dict[str, Atlas | None] = {
-        name: stored_atlas(cohort.scans[0].runs[0][0].root, name) for name in experiment.connectomes
-    }
+    atlases = stored_atlases(cohort.scans, experiment.connectomes)
     quality, quality_curves = quality_tables(cohort, experiment.connectomes, atlases)
     tables |= quality
     if settings.study.severity:
@@ -137,14 +121,8 @@ def write_results(
 
     for one in maps:
         writer.group_map(one, atlases[one.atlas])
-    personal: list[tuple[Any, ...]] = [
-        *(
-            (writer.harmonised, name, experiment.connectomes[name].regions, edges, samples.names)
-            for name, edges in harmonised.items()
-        ),
-        *((writer.personal_maps, one, atlases[one.atlas], samples.names) for one in maps if one.primary),
-    ]
-    list(run_tasks("Writing", operator.call, personal, workers if len(samples) > SCANS_PER_TASK else 1))
+    matrices = [replace(experiment.connectomes[name], edges=edges, dynamic=()) for name, edges in harmonised.items()]
+    writer.personal_files(samples.names, [one for one in maps if one.primary], atlases, workers, matrices)
 
     edges = next(iter(experiment.connectomes.values())).edges
     plotted = curves.curve_tables(rows, samples.labels) | {

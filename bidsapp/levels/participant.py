@@ -160,7 +160,7 @@ def find_input(settings: Settings) -> list[Run]:
 
 def run(settings: Settings) -> None:
     if settings.model:
-        from bidsapp.datasets.model_description import with_recipe_of_model
+        from bidsapp.datasets.model_fit import with_recipe_of_model
 
         settings = with_recipe_of_model(settings, settings.model)
     source, root, runs = settings.derivatives or settings.bids_dir, settings.output_dir, find_input(settings)

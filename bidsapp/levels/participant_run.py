@@ -20,7 +20,8 @@ from bidsapp.datasets import features
 from bidsapp.datasets.features import RegionalSignals
 from bidsapp.datasets.motion import check_length, mean_displacement, motion_after_dummies
 from bidsapp.datasets.outputs import RunFiles
-from bidsapp.datasets.runs import PreprocessedRun, Run, checked_tr, choose_image, require_derivative, sources_of, stamp
+from bidsapp.datasets.runs import PreprocessedRun, Run, choose_image, require_derivative, sources_of, stamp
+from bidsapp.datasets.sidecars import checked_tr
 from bidsapp.datasets.timeseries import TableRun, kept_rows
 from bidsapp.errors import BadDataError, ExcludedError
 from bidsapp.options import Recipe

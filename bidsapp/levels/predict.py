@@ -6,35 +6,31 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from bidsapp.analysis import curves, description, explanations, performance
-from bidsapp.analysis.explanations import METHODS, GroupMap
+from bidsapp.analysis import curves, description, performance
+from bidsapp.analysis.application import apply_model
 from bidsapp.analysis.flags import flag_names, range_flags, training_flags
 from bidsapp.analysis.metrics import Predictions, auc
 from bidsapp.arrays import Array
 from bidsapp.datasets import derivative
 from bidsapp.datasets.cohort import describe, link_duplicates
-from bidsapp.datasets.connectomes import load_connectomes
-from bidsapp.datasets.features import stored_atlas
+from bidsapp.datasets.connectomes import LOADER_MB, load_connectomes
 from bidsapp.datasets.group_outputs import GroupWriter
-from bidsapp.datasets.model_description import check_features
 from bidsapp.datasets.model_file import model_folder, read_description
+from bidsapp.datasets.model_fit import check_features
 from bidsapp.datasets.new_cohort import NO_LABEL, NewCohort, build_new_cohort
-from bidsapp.datasets.scans import feature_sources, find_scans
+from bidsapp.datasets.scans import feature_sources, find_scans, stored_atlases
 from bidsapp.datasets.split_table import identities
 from bidsapp.errors import UsageError
 from bidsapp.learning.combat import MIN_SITE_SCANS
-from bidsapp.learning.data import Connectomes, Samples
+from bidsapp.learning.data import Samples
 from bidsapp.learning.ensemble import Row
 from bidsapp.learning.export import ExportedModel
 from bidsapp.learning.familiarity import connectivity_measures
-from bidsapp.learning.state import State
+from bidsapp.learning.jobs import memory_mb_for
 from bidsapp.options import Settings, Study
-from bidsapp.parallel import count_workers, run_tasks
+from bidsapp.parallel import count_workers
 from bidsapp.reports.predict import Outcome, write_report
 from bidsapp.runtime import log, log_to
-
-WORKER_MB = 1000
-SCANS_PER_TASK = 50
 
 TABLES = {
     "cohort": "Everyone who has features or phenotypes, and why each scan without a score was left out.",
@@ -47,37 +43,6 @@ TABLES = {
     "subgroups": "External validation by site, sex and age.",
     "confounds": "The AUC of single confounds, in whichever direction is higher, on the validated scans.",
 }
-
-
-def _explain(index: int, member: Any, X: Array, rows: Array) -> tuple[int, str, State]:
-    """By the model's first method: Grad-CAM where it has that."""
-    found = member.explain(X)
-    method = next(name for name in METHODS if name in found)
-    return (
-        index,
-        method,
-        {name: value for name, value in vars(found[method]).items() if value is not None} | {"rows": rows},
-    )
-
-
-def explain(
-    model: ExportedModel, samples: Samples, connectomes: dict[str, Connectomes], settings: Settings
-) -> list[GroupMap]:
-    """Each scan's map on each part, averaged over the part's members."""
-    maps, workers = [], count_workers(settings.nprocs, settings.mem_mb, WORKER_MB)
-    for part in model.parts:
-        X, rows = part.features(samples, connectomes[part.atlas], settings.protocol.new_site)
-        chunks = [slice(first, first + SCANS_PER_TASK) for first in range(0, len(rows), SCANS_PER_TASK)]
-        work = [(member, X[chunk], rows[chunk]) for member in part.members for chunk in chunks]
-        title, spread = f"Explaining {part.model.name} on {part.atlas}", part.model.is_network and len(chunks) > 1
-        done = sorted(run_tasks(title, _explain, [(i, *task) for i, task in enumerate(work)], workers if spread else 1))
-        if entries := [entry for *_, entry in done]:
-            regions, people = connectomes[part.atlas].regions, explanations.pool_people(entries, len(samples))
-            windows = explanations.pool_windows(entries) if "windows" in entries[0] else None
-            maps.append(
-                GroupMap(part.model.name, part.atlas, done[0][1], True, regions, people, np.empty(0), None, windows, {})
-            )
-    return maps
 
 
 def calibrated_scans(model: ExportedModel, samples: Samples, new_site: str) -> Array:
@@ -157,12 +122,13 @@ def run(settings: Settings) -> None:
         cohort.scans,
         {atlas: entry["Checksum"] for atlas, entry in about["Atlases"].items()},
         recipe.window if any(part.model.representation == "dynamic" for part in model.parts) else 0,
-        count_workers(settings.nprocs, settings.mem_mb, WORKER_MB),
+        count_workers(settings.nprocs, settings.mem_mb, LOADER_MB),
         {atlas: entry["Regions"] for atlas, entry in about["Atlases"].items()},
     )
     samples, ledger, copies = link_duplicates(cohort.scans, cohort.samples, cohort.ledger, connectomes)
     cohort = replace(cohort, samples=samples, ledger=ledger)
-    members = model.member_scores(samples, connectomes, new_site)
+    workers = count_workers(settings.nprocs, settings.mem_mb, *memory_mb_for(len(samples), connectomes))
+    members, maps = apply_model(model, samples, connectomes, new_site, workers)
     scores, calibrated = model.pooled(members), calibrated_scans(model, samples, new_site)
     rows = {
         row: Predictions(probability[None], np.where(calibrated, call, np.nan)[None])
@@ -182,12 +148,10 @@ def run(settings: Settings) -> None:
         "predictions": predictions_table(rows, model.spreads(members), samples, **shared),
         "qc": pd.DataFrame(identities(samples, np.arange(len(samples))) | measures | {"flags": shared["flags"]}),
     }
-    maps = explain(model, samples, connectomes, settings)
 
     with derivative.new_analysis(root, name, "predict") as files:
         sources = feature_sources(cohort.scans, settings.features)
         sidecar = {
-            "Sources": [source for some in sources.values() for source in some],
             "Model": {"Target": about["Target"], "WeightsSHA256": about["WeightsSHA256"]},
             "Settings": {"new_site": new_site, "max_mean_fd": max_mean_fd, "where": settings.study.where},
             "Recipe": recipe,
@@ -195,8 +159,7 @@ def run(settings: Settings) -> None:
         writer = GroupWriter(files, sidecar, sources, TABLES, "the exported model")
         for suffix, table in tables.items():
             writer.table(suffix, table)
-        for one_map in maps:
-            writer.personal_maps(one_map, stored_atlas(cohort.scans[0].runs[0][0].root, one_map.atlas), samples.names)
+        writer.personal_files(samples.names, maps, stored_atlases(cohort.scans, connectomes), workers)
         outcome = Outcome(model, samples, tables, plotted, maps, flags, calibrated, usable, notes + copies)
         summary = write_report(files, outcome)
     log.info("%s\nReport: %s", summary, root / "predict" / name / files.report.name)

@@ -1,5 +1,6 @@
 """What every classifier has in common."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import Any, ClassVar, Self
 
@@ -47,9 +48,9 @@ class Classifier(ClassifierMixin, BaseEstimator):
         self._fit(X, labels, validation)
         return self
 
-    def seconds(self, n_scans: int, n_regions: int) -> float:
-        """Roughly how long `fit` takes on one core, for ordering jobs and for the ETA."""
-        return n_scans * n_regions**2 * 6e-8
+    def seconds(self, n_scans: int, n_regions: int, windows: Sequence[int]) -> float:
+        """Roughly how long `fit` takes on one core, for ordering jobs and for the ETA. `windows` are each run's."""
+        return n_scans * n_regions**2 * 4e-8
 
     def _class_weights(self, labels: Array) -> Array:
         return len(labels) / (2 * np.bincount(labels)) if self.class_weight == "balanced" else np.ones(2)

@@ -1,5 +1,6 @@
 """BrainNetCNN (Kawahara et al., 2017) with two edge-to-edge layers, and its explanations."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -104,7 +105,7 @@ class BrainNetCNN(MatrixNetwork):
 
     plain_cam: bool = option(False, "Grad-CAM to the letter, although it misses planted regions.")
 
-    def seconds(self, n_scans: int, n_regions: int) -> float:
+    def seconds(self, n_scans: int, n_regions: int, windows: Sequence[int]) -> float:
         return n_scans * self.duration(n_scans)[0] * n_regions * (3e-6 + 3e-9 * self.widths[0] * self.widths[1])
 
     def build(self) -> nn.Module:

@@ -21,6 +21,10 @@ SCORING_WINDOWS = 96
 FULL_CROP_SHARE = 0.98
 
 
+def _usual(sizes: Sequence[int]) -> int:
+    return int(np.quantile(sizes, 1 - FULL_CROP_SHARE, method="lower"))
+
+
 @dataclass(repr=False, eq=False, kw_only=True)
 class DepressionGraph(Network):
     """DepressionGraph. X is a list with, for each scan, a `DynamicRun` or a list of them."""
@@ -41,24 +45,23 @@ class DepressionGraph(Network):
         scans = as_scans(X)
         return [[run.as_static(int(self.shape_[1])) for run in scan] for scan in scans] if self.static else scans
 
+    def _crop_size(self, windows: Sequence[int]) -> int:
+        return self.crop or 1 + (_usual(windows) - 1) // self.hop
+
     def _measure(self, X: Any) -> None:
         scans = as_scans(X)
-
-        def usual(sizes: list[int]) -> int:
-            return int(np.quantile(sizes, 1 - FULL_CROP_SHARE, method="lower"))
-
         length = scans[0][0].length
-        steps = self.crop or 1 + (usual([max(len(run.starts) for run in scan) for scan in scans]) - 1) // self.hop
+        steps = self._crop_size([max(len(run.starts) for run in scan) for scan in scans])
         if self.static:
-            length, steps = usual([max(len(run.signals) for run in scan) for scan in scans]), 1
+            length, steps = _usual([max(len(run.signals) for run in scan) for scan in scans]), 1
         self.shape_ = np.array([scans[0][0].signals.shape[1], length, steps])
         if self.profile:
             self.mean_profile_ = self._average(profiles, X)
 
-    def seconds(self, n_scans: int, n_regions: int) -> float:
-        windows = n_scans * self.duration(n_scans)[0] * (1 if self.static else self.crop or 20)
-        per_region = 1.5e-6 + 8e-8 * self.width * (35 if self.encoder == "within" else 1)
-        return windows * n_regions * (per_region + 1.5e-8 * n_regions * self.profile)
+    def seconds(self, n_scans: int, n_regions: int, windows: Sequence[int]) -> float:
+        seen = n_scans * self.duration(n_scans)[0] * (1 if self.static else self._crop_size(windows))
+        per_region = 1.2e-6 + 8e-8 * self.width * (35 if self.encoder == "within" else 1)
+        return seen * n_regions * (per_region + 8e-9 * n_regions * self.profile)
 
     def build(self) -> nn.Module:
         profile = torch.tensor(self.mean_profile_) if self.profile else None

@@ -1,5 +1,6 @@
 """Model names, with their variants. A new model is one file and one line here."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 from importlib import import_module
 from typing import Any, Literal
@@ -92,8 +93,8 @@ class Model:
         estimator = self.make()
         return {name: getattr(estimator, name) for name in options_of(estimator)}
 
-    def seconds(self, n_scans: int, n_regions: int) -> float:
-        return float(self.make().seconds(n_scans, n_regions))
+    def seconds(self, n_scans: int, n_regions: int, windows: Sequence[int]) -> float:
+        return float(self.make().seconds(n_scans, n_regions, windows))
 
     def make(self, seed: int = 0, weighted: bool = True, device: str = "cpu") -> Any:
         place = {"device": device} if self.is_network else {}

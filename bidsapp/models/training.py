@@ -1,6 +1,7 @@
 """The one training loop, for every network, on CPU or CUDA."""
 
 import math
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any, ClassVar, Literal
 
@@ -86,8 +87,8 @@ class Network(Classifier):
         steps = max(1, n_scans // self.batch)
         return self.epochs or max(MIN_EPOCHS, -(-self.steps // steps)), steps
 
-    def seconds(self, n_scans: int, n_regions: int) -> float:
-        return n_scans * self.duration(n_scans)[0] * n_regions**2 * 5e-8
+    def seconds(self, n_scans: int, n_regions: int, windows: Sequence[int]) -> float:
+        return n_scans * self.duration(n_scans)[0] * n_regions**2 * 3e-8
 
     def _rate_at(self, progress: float) -> float:
         """Cosine annealing, or the one-cycle policy (Smith 2019): from 1/25 to the peak in 30% of the run."""

@@ -1,13 +1,16 @@
 import nibabel as nib
 import numpy as np
 import pytest
+from hypothesis import given
+from hypothesis import strategies as st
 from nilearn import image as nilearn_image
 from nilearn import signal as nilearn_signal
+from scipy import ndimage
 
-from bidsapp.connectome.atlases import aal, harvard_oxford, read_atlas
+from bidsapp.connectome.atlases import Atlas, aal, harvard_oxford, read_atlas
 from bidsapp.connectome.confounds import GLOBAL, MOTION, TISSUE
 from bidsapp.connectome.connectivity import correlation
-from bidsapp.connectome.extraction import resample_labels
+from bidsapp.connectome.extraction import FWHM_PER_SIGMA, _nearest, region_weights, resample_labels
 from bidsapp.datasets.runs import PreprocessedRun
 from bidsapp.errors import BadDataError
 from bidsapp.levels.participant_run import clean_image
@@ -119,3 +122,24 @@ def test_harvard_oxford_matches_dpabis_cortex(shared_data):
     ours = resample_labels(harvard_oxford(), theirs.shape, theirs.affine)[0]
     assert len(harvard_oxford().regions) == 112
     assert np.mean(ours[codes > 0] == (2 * (codes // 10) - 1 + codes % 10)[codes > 0]) > 0.95
+
+
+@given(
+    steps=st.lists(st.sampled_from([-3, -2, -0.5, 1 / 3, 1, 1.7, 2]), min_size=3, max_size=3),
+    offset=st.lists(st.sampled_from([-4, -0.5, -0.2, 0, 0.5, 2.5, 6.5, 9]), min_size=3, max_size=3),
+)
+def test_resampling_axis_by_axis_equals_ndimage_at_ties_and_edges_too(steps, offset):
+    labels, matrix = np.arange(1, 337, dtype=np.int16).reshape(6, 7, 8), np.diag(np.array(steps, float))
+    expected = ndimage.affine_transform(labels, matrix, offset, (9, 5, 12), order=0)
+    np.testing.assert_array_equal(_nearest(labels, matrix, np.array(offset, float), np.array([9, 5, 12])), expected)
+
+
+@given(fwhm=st.sampled_from([0, 0.5, 3, 4, 12]), seed=st.integers(0, 99))
+def test_region_weights_give_the_means_of_a_smoothed_volume(fwhm, seed):
+    random, sizes = np.random.default_rng(seed), np.array([2, 3, 2.5])
+    labels, affine = random.integers(4, size=(3, 3, 3), dtype=np.int16).repeat(5, 0).repeat(4, 1), np.diag([*sizes, 1])
+    volume, mask = random.random(labels.shape), random.random(labels.shape) < 0.9
+    weights, _ = region_weights(Atlas("a", ("1", "2", "3"), labels, affine), mask, affine, fwhm)
+    smooth = ndimage.gaussian_filter(volume, fwhm / FWHM_PER_SIGMA / sizes)
+    expected = [smooth[inside].sum() / max(inside.sum(), 1) for inside in (mask & (labels == k) for k in (1, 2, 3))]
+    np.testing.assert_allclose(weights @ volume.ravel("F"), expected, atol=1e-12)

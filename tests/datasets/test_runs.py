@@ -1,8 +1,12 @@
+import os
+from pathlib import Path
+
 import nibabel as nib
 import numpy as np
 import pytest
 
-from bidsapp.datasets.runs import checked_tr, choose_image, find_runs, with_raw_scans
+from bidsapp.datasets.runs import choose_image, find_runs, with_raw_scans
+from bidsapp.datasets.sidecars import checked_tr, metadata_of
 from bidsapp.errors import BadDataError, NothingSelectedError
 from bidsapp.options import Selection
 from tests.studies import SPACE, func, write
@@ -85,3 +89,13 @@ def test_selection_by_label_task_and_filter_file(tmp_path):
     assert sources(tmp_path, bids_filter_file=write(tmp_path / "f.json", {"bold": {"run": 1}})) == [names[0]]
     with pytest.raises(NothingSelectedError, match="participant 7"):
         sources(tmp_path, participant_label=("1", "7"))
+
+
+def test_the_top_folder_is_listed_once_until_it_changes(tmp_path, monkeypatch):
+    names = [f"sub-{label}_task-rest_bold.nii.gz" for label in range(5)]
+    paths, listed, glob = [func(touch(tmp_path, *names), name) / name for name in names], [], Path.glob
+    os.utime(tmp_path, (0, 0))
+    monkeypatch.setattr(Path, "glob", lambda folder, pattern: listed.append(folder) or glob(folder, pattern))
+    assert [metadata_of(path, tmp_path) for path in paths] == [{}] * 5 and listed.count(tmp_path) == 1
+    write(tmp_path / "task-rest_bold.json", {"RepetitionTime": 2})
+    assert metadata_of(paths[0], tmp_path) == {"RepetitionTime": 2}

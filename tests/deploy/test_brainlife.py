@@ -9,7 +9,8 @@ import pandas as pd
 import pytest
 
 from bidsapp import brainlife
-from bidsapp.datasets.runs import find_runs, metadata_of
+from bidsapp.datasets.runs import find_runs
+from bidsapp.datasets.sidecars import metadata_of
 from bidsapp.options import Selection
 
 

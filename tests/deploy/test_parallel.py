@@ -44,3 +44,11 @@ def test_gpus_keep_the_names_that_the_scheduler_gave_them(monkeypatch, named, ex
     if named:
         monkeypatch.setenv("CUDA_VISIBLE_DEVICES", named)
     assert parallel.visible_gpus() == expected
+
+
+def test_without_mem_mb_workers_fit_the_memory_that_was_granted(monkeypatch):
+    monkeypatch.setattr(parallel.joblib, "cpu_count", lambda: 64)
+    monkeypatch.delenv("SLURM_CPUS_PER_TASK", raising=False)
+    monkeypatch.setenv("SLURM_MEM_PER_NODE", "500")
+    assert [count_workers(None, None, 100, shared) for shared in (0, 200, 900)] == [5, 3, 1]
+    assert count_workers(None, 1000, 100) == 10

@@ -3,6 +3,7 @@ import subprocess
 import sys
 from pathlib import Path
 
+import h5py
 import numpy as np
 import pandas as pd
 import pytest
@@ -11,8 +12,10 @@ from sklearn.metrics import roc_auc_score
 from bidsapp import cli
 from bidsapp.datasets.cohort import build_cohort
 from bidsapp.datasets.connectomes import load_connectomes
+from bidsapp.datasets.features import read_graphs
 from bidsapp.datasets.phenotypes import read_phenotypes
 from bidsapp.datasets.scans import choose_atlases, find_scans
+from bidsapp.errors import BadDataError
 from bidsapp.learning.splits import Split
 from bidsapp.learning.state import load_state
 from bidsapp.learning.validation import Experiment
@@ -196,3 +199,30 @@ def test_nine_institutions_score_three_others_from_a_fresh_process(shared_data, 
     command += ["--features", out, "--where", f"institution == {','.join(others)}", "--nprocs", "1"]
     subprocess.run(command, cwd=tmp_path / "elsewhere", check=True, capture_output=True)
     assert_same_rows(tmp_path / "elsewhere/new", left_out(bids, out, others, *options), 1e-6)
+
+
+def test_a_cohort_split_among_workers_gets_the_same_files(tmp_path, monkeypatch):
+    def files(out):
+        restdx(FORMAT_1, out, "predict", "--model", FORMAT_1 / "model", "--features", FORMAT_1 / "features")
+        return {path.name: path.read_bytes() for path in out.glob("predict/**/*.tsv")}
+
+    whole = files(tmp_path / "whole")
+    monkeypatch.setattr("bidsapp.datasets.connectomes.SCANS_PER_TASK", 1)
+    monkeypatch.setattr("bidsapp.analysis.application.WORTH_WORKERS", 0)
+    monkeypatch.setattr("bidsapp.datasets.group_outputs.WORTH_WORKERS", 0)
+    monkeypatch.setattr("bidsapp.levels.predict.count_workers", lambda *_: 2)
+    assert any("windows" in name for name in whole) and files(tmp_path / "split") == whole
+
+
+def test_graphs_are_read_as_hdf5_reads_them_in_any_layout_and_damage_is_named(tmp_path):
+    source, path = next(FORMAT_1.rglob("*.h5")), tmp_path / "graphs.h5"
+    with h5py.File(source) as stored, h5py.File(path, "w") as repacked:
+        for name, values in stored.items():
+            repacked.create_dataset(name, data=values, chunks=(1, *values.shape[1:]), compression="gzip")
+        expected, chunk = stored["edges"][...], stored["edges"].id.get_chunk_info(0)
+    assert expected.any() and all(np.array_equal(read_graphs(one).edges, expected) for one in (source, path))
+    content = bytearray(source.read_bytes())
+    content[chunk.byte_offset + chunk.size // 2] ^= 0xFF
+    path.write_bytes(content)
+    with pytest.raises(BadDataError, match="is damaged"):
+        read_graphs(path)

@@ -7,6 +7,7 @@ from torch_geometric import nn as geometric
 
 from benchmarks.references.pyg_depressiongraph import GeometricDepressionGraph, edge_index
 from bidsapp.connectome.connectivity import dynamic_graphs
+from bidsapp.models import profiles
 from bidsapp.models.crops import Batch, covering_crops, gather, random_crop
 from bidsapp.models.depressiongraph import DepressionGraph
 from bidsapp.models.dynamic import DynamicRun
@@ -163,3 +164,21 @@ def test_windows_attributions_add_up_and_mark_the_stretch_that_matters():
     assert (
         np.corrcoef(np.bincount(windows[:, 0].astype(int), windows[:, 3]), model.decision_function(runs))[0, 1] > 0.98
     )
+
+
+@pytest.mark.parametrize("room", [0, 1e6])
+def test_profiles_equal_their_definition_whether_or_not_runs_are_kept(monkeypatch, room):
+    monkeypatch.setattr(profiles, "MAX_KEPT_BYTES", room)
+    monkeypatch.setattr(profiles, "_kept", type(profiles._kept)())
+    runs = runs_of([35, 44])
+    batch = gather([(run, np.array([1, 3])) for run in runs], 2, "cpu")
+    profiles.profiles(batch)
+    ours = profiles.profiles(batch).numpy()
+    for step, start in enumerate((3, 9)):
+        for crop, signals in enumerate([run.signals for run in runs]):
+            r = np.corrcoef(signals[start : start + 20].T)
+            spread = 2 * (r - np.corrcoef(signals.T)) ** 2
+            np.testing.assert_allclose(ours[step, crop], np.c_[r - r.mean(), spread - spread.mean()], atol=1e-5)
+    assert len(profiles._kept) == (2 if room else 0)
+    del runs, batch
+    assert not profiles._kept

@@ -1,6 +1,6 @@
 """The CUDA path. Without a GPU, tensors that have no data stand in for CUDA ones, and show what is left on the CPU.
 
-They live on the "meta" device, as a CPU build of PyTorch cannot fake a "cuda" one.
+Any build of PyTorch can put them on the "meta" device. Only a CUDA build can fake "cuda" itself.
 """
 
 import copy
@@ -8,11 +8,14 @@ import copy
 import numpy as np
 import pytest
 import torch
+from torch._subclasses import FakeTensorMode
 from torch.utils._python_dispatch import TorchDispatchMode
 from torch.utils._pytree import tree_leaves
 
 from bidsapp.learning.state import restore, state_of
 from bidsapp.models.dynamic import DynamicRun
+from bidsapp.models.kernels import recurrence
+from bidsapp.models.optimiser import Adam
 from bidsapp.models.registry import choose_models
 from bidsapp.options import Protocol
 
@@ -58,6 +61,24 @@ def test_forward_and_backward_passes_stay_on_the_device_and_never_wait_for_it(na
         logits = module(estimator._training_batch(estimator._resident(X), np.arange(4), np.random.default_rng(0)))
         grads = torch.autograd.grad(logits.sum(), list(module.parameters()))
     assert {tensor.device.type for tensor in (logits, *grads)} == {"meta"}
+
+
+@pytest.mark.skipif(not torch.backends.cuda.is_built(), reason="a CPU build of PyTorch")
+@pytest.mark.filterwarnings("ignore:Accessing the data pointer")
+@pytest.mark.parametrize("name", NETWORKS)
+def test_scoring_and_updating_work_on_fake_cuda_tensors(name, monkeypatch):
+    """Autograd and the GRU need a driver even for fake tensors, so they are stood in for. The test above has both."""
+    monkeypatch.setattr(torch.backends.cudnn, "enabled", False)
+    monkeypatch.setattr(recurrence, "plain_gru", lambda inputs, gru: inputs @ gru.weight_ih_l0[: gru.hidden_size].T)
+    model, X = model_and_data(name)
+    estimator = model.make().fit(X, LABELS).set_params(device="cuda")
+    with FakeTensorMode(allow_non_fake_inputs=True), torch.no_grad():
+        with torch.device("cuda"):
+            estimator.module_ = estimator.build()
+        scores = estimator._scores(estimator._resident(X))
+        monkeypatch.setattr(torch.autograd, "grad", lambda _, inputs: list(map(torch.ones_like, inputs)))
+        loss = Adam(estimator.module_, 0.1, 0.1).step(scores, estimator._tensor(LABELS), estimator._tensor(LABELS))
+    assert (scores.device.type, scores.shape, loss.device.type) == ("cuda", (len(X),), "cuda")
 
 
 @needs_gpu

@@ -1,3 +1,4 @@
+import copy
 import re
 import subprocess
 import sys
@@ -11,6 +12,7 @@ from sklearn.base import clone
 from bidsapp.errors import UsageError
 from bidsapp.models.baselines import MLP
 from bidsapp.models.linear import Linear
+from bidsapp.models.optimiser import Adam
 from bidsapp.models.registry import MODELS, choose_models
 from bidsapp.options import Protocol
 
@@ -87,3 +89,24 @@ def test_the_examples_of_the_python_page_run():
     exec("\n".join(re.findall(r"```python\n(.*?)```", page, re.DOTALL)), names)
     assert names["scores"].mean() > 0.8
     assert set(names["top"]) == {0, 1, 2}
+
+
+def test_adam_takes_the_steps_of_pytorchs_optimiser():
+    torch.manual_seed(0)
+    ours = torch.nn.Sequential(torch.nn.Linear(5, 3), torch.nn.Linear(3, 1), torch.nn.Flatten(0))
+    usual, X, labels, weights = copy.deepcopy(ours), torch.randn(8, 5), torch.arange(8.0) % 2, torch.rand(8)
+    mine, theirs = Adam(ours, 0.1, 0.01), torch.optim.Adam(usual.parameters(), weight_decay=0.01, fused=True)
+    for rate in (0.1, 0.05, 0.2):
+        mine.rate = theirs.param_groups[0]["lr"] = rate
+        mine.step(ours(X), labels, weights)
+        theirs.zero_grad()
+        torch.nn.functional.binary_cross_entropy_with_logits(usual(X), labels, weights).backward()
+        theirs.step()
+    torch.testing.assert_close(ours.state_dict(), usual.state_dict(), rtol=0, atol=0)
+
+
+def test_the_api_loads_pytorch_only_for_a_network():
+    script = (
+        "import sys; from bidsapp import api; api.Linear; print('torch' in sys.modules, api.BrainNetCNN.is_network)"
+    )
+    assert subprocess.check_output([sys.executable, "-c", script], text=True).split() == ["False", "True"]

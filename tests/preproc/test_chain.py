@@ -28,6 +28,7 @@ from bidsapp.preproc.registration import Warp
 from bidsapp.preproc.template import SPACE
 from bidsapp.preproc.volume import Volume
 from bidsapp.storage import write_json
+from tests.preproc.fieldmaps import write_fieldmap
 
 VOLUMES = 50
 OPTIONS = ["--atlases", "AAL", "--denoise", "8P", "--band", "0", "0", "--fd-thresh", "0", "--nprocs", "1"]
@@ -67,7 +68,7 @@ def study(tmp_path_factory):
         sim.write_bold(files.folder / source, moved, scanner, *truth[source], random)
         if scanner.peak_hz:
             link = {"IntendedFor": f"bids::{files.named('bold.nii.gz').relative_to(bids)}"}
-            sim.write_fieldmap(bids / "sub-01/ses-c/fmap/sub-01_ses-c", moved, scanner, "phasediff", link, random)
+            write_fieldmap(bids / "sub-01/ses-c/fmap/sub-01_ses-c", moved, scanner, "phasediff", link, random)
     return bids, truth
 
 

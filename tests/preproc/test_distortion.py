@@ -4,10 +4,11 @@ import numpy as np
 import pytest
 
 from bidsapp.datasets.raw_fieldmaps import choose_fieldmap
-from bidsapp.datasets.simulate_raw import READOUT_S, Acquisition, Head, write_bold, write_fieldmap
+from bidsapp.datasets.simulate_raw import READOUT_S, Acquisition, Head, write_bold
 from bidsapp.preproc import distortion, template
 from bidsapp.preproc.functional_steps import EstimateDistortion
 from bidsapp.preproc.volume import Volume
+from tests.preproc.fieldmaps import write_fieldmap
 
 
 @pytest.mark.parametrize(
