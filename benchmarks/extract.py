@@ -82,8 +82,8 @@ def run():
             for _ in stream_volumes(image.bold, open_bold(image.bold)):
                 pass
 
-        floor = side_by_side(ours, inflate)
-        timing = side_by_side(ours, lambda: results.update(nilearn=with_nilearn(image, atlases)), rounds=1)
+        floor = side_by_side(ours, inflate, rounds=5)
+        timing = side_by_side(ours, lambda: results.update(nilearn=with_nilearn(image, atlases)))
         for mine, theirs in zip(results["ours"], results["nilearn"], strict=True):
             np.testing.assert_allclose(
                 correlation(mine.values), correlation(theirs), atol=2e-3

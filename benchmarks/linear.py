@@ -22,7 +22,7 @@ PEOPLE, VOLUMES, ATLASES = 200, 200, {"a": 116, "b": 112, "c": 200}
 
 
 def simulate(labels, regions, random):
-    loadings, effect = random.random((8, regions)), 0.035 * random.standard_normal((8, regions))
+    loadings, effect = random.random((8, regions)), 0.015 * random.standard_normal((8, regions))
     own = (loadings + label * effect + 0.15 * random.standard_normal((8, regions)) for label in labels)
     return [
         random.standard_normal((VOLUMES, 8)) @ mixing + random.standard_normal((VOLUMES, regions)) for mixing in own

@@ -23,10 +23,10 @@ def _nearest(labels: Array, matrix: Array, offset: Array, shape: Array) -> Array
     """ndimage's nearest-neighbour resampling. Where the axes are parallel, it is applied to each axis's indices."""
     if np.count_nonzero(matrix - np.diag(np.diag(matrix))):
         return np.asarray(ndimage.affine_transform(labels, matrix, offset, tuple(shape), order=0))
-    for axis in range(3):
+    for axis in (2, 1, 0):  # The last varies slowest in memory, and so is the cheapest to thin out.
         line = np.arange(labels.shape[axis])
         source = ndimage.affine_transform(line, [[matrix[axis, axis]]], offset[axis], (shape[axis],), order=0, cval=-1)
-        labels = labels[(slice(None),) * axis + (source,)]
+        labels = labels.T.take(source, axis=2 - axis).T
         labels.swapaxes(0, axis)[source < 0] = 0
     return labels
 
@@ -72,8 +72,8 @@ def region_weights(
     ]
     voxel_index = np.arange(mask.size, dtype=np.int32).reshape(mask.shape, order="F")
     voxels, weights = [], []
-    for region, box in enumerate(ndimage.find_objects(labels, len(sizes))):
-        box = box or (slice(0, 0),) * 3
+    for region, box in enumerate(ndimage.find_objects(labels.T, len(sizes))):
+        box = box[::-1] if box else (slice(0, 0),) * 3
         box = tuple(slice(max(side.start - pad, 0), side.stop + pad) for side, pad in zip(box, margin, strict=True))
         spread = (labels[box] == region + 1) / max(covered[region], 1)
         for axis, kernel in enumerate(kernels):
@@ -89,11 +89,9 @@ def region_weights(
 def _blocks(volumes: Iterator[Array], used: Array) -> Iterator[NDArray[np.float64]]:
     """The `used` voxels x `_BLOCK` volumes, or fewer at the end. Each block overwrites the one before."""
     first = next(volumes)
-    volumes, rows, block = (
-        chain([first], volumes),
-        np.empty((_BLOCK, len(used)), first.dtype),
-        np.empty((len(used), _BLOCK)),
-    )
+    rows, block = np.empty((_BLOCK, len(used)), first.dtype), np.empty((len(used), _BLOCK))
+    volumes = chain([first], volumes)
+    # Told to wrap, `take` checks no index, and writes straight into the row.
     while count := len([volume.take(used, out=row, mode="wrap") for row, volume in zip(rows, volumes, strict=False)]):
         np.copyto(block[:, :count], rows[:count].T)
         yield block[:, :count]
@@ -106,9 +104,8 @@ def regional_means(volumes: Iterable[Array], weights: Sequence[Any]) -> list[NDA
     """
     stacked = sparse.vstack(weights, format="csr").tocsc()
     used = np.flatnonzero(np.diff(stacked.indptr))
-    stacked = sparse.csc_array(
-        (stacked.data, stacked.indices, stacked.indptr[np.r_[used, -1]]), (stacked.shape[0], len(used))
-    )
+    starts = stacked.indptr[np.r_[used, -1]]  # Without the empty columns, which slicing would be slow to drop.
+    stacked = sparse.csc_array((stacked.data, stacked.indices, starts), (stacked.shape[0], len(used)))
     means = []
     for values in _blocks(iter(volumes), used):
         result = stacked @ values
