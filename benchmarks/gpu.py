@@ -17,14 +17,30 @@ from bidsapp.models.depressiongraph import DepressionGraph
 from bidsapp.models.registry import MODELS
 
 
-def workload(case, kind, settings, X, models):
-    labels, seconds = np.arange(len(X)) % 2, []
-    for epochs in (1, 1, 4):  # The first warms up.
+def workload(case, estimator, X, models, plain_step):
+    """`plain_step` is the comparison of one step at this size. The baseline is its time for every step."""
+    labels, seconds, (epochs, steps) = np.arange(len(X)) % 2, [], estimator.duration(len(X))
+    for few in (1, 1, 4):  # The first warms up.
         start = time.perf_counter()
-        kind(**settings | {"epochs": epochs}, device="cuda").fit(X, labels)
+        estimator.set_params(epochs=few).fit(X, labels)
         seconds.append(time.perf_counter() - start)
-    total = (seconds[2] - seconds[1]) / 3 * settings["epochs"] * models
-    return {"case": case, "ours_s": total, "baseline_s": None, "peak_mb": torch.cuda.max_memory_allocated() / 1e6}
+    return {
+        "case": f"{case} models={models} epochs={epochs} (scaled)",
+        "ours_s": (seconds[2] - seconds[1]) / 3 * epochs * models,
+        "baseline_s": plain_step["baseline_s"] * steps * epochs * models,
+        "peak_mb": torch.cuda.max_memory_allocated() / 1e6,
+    }
+
+
+def timings(device):
+    yield from (steps := [brainnetcnn.compare(regions, device) for regions in (116, 200, 400)])
+    edges = np.random.default_rng(0).standard_normal((296, 6670))  # The inner training part of 463 people.
+    estimator = BrainNetCNN(**MODELS["brainnetcnn"].variants["paper"], device=device)
+    yield workload("brainnetcnn people=463", estimator, edges, 20, steps[0])
+
+    yield (step := depressiongraph.compare(device))
+    estimator = DepressionGraph(**depressiongraph.PAPER, device=device)
+    yield workload("depressiongraph people=533", estimator, depressiongraph.random_runs(426), 5, step)
 
 
 def run():
@@ -34,12 +50,4 @@ def run():
     print(torch.cuda.get_device_name(), file=sys.stderr)
     if pytest.main([str(ROOT / "tests" / "models" / "test_devices.py"), "-q"]):
         raise SystemExit("CUDA and CPU results differ.")
-    yield from (brainnetcnn.compare(regions, "cuda") for regions in (116, 200, 400))
-    yield depressiongraph.compare("cuda")
-    edges = np.random.default_rng(0).standard_normal((296, 6670))  # The inner training part of 463 people.
-    paper = MODELS["brainnetcnn"].variants["paper"]
-    yield workload("brainnetcnn people=463 models=20 epochs=200 (scaled)", BrainNetCNN, paper, edges, 20)
-    runs = depressiongraph.random_runs(426)
-    yield workload(
-        "depressiongraph people=533 folds=5 epochs=50 (scaled)", DepressionGraph, depressiongraph.PAPER, runs, 5
-    )
+    yield from timings("cuda")
