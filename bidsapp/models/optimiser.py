@@ -23,7 +23,7 @@ class Adam:
     def step(self, logits: Tensor, labels: Tensor, weights: Tensor) -> Tensor:
         """One update. Returns the loss before it."""
         loss = functional.binary_cross_entropy_with_logits(logits, labels, weights)
-        grads = [grad.contiguous() for grad in torch.autograd.grad(loss, self.parameters)]
+        grads = [grad.contiguous() for grad in torch.autograd.grad(loss, self.parameters, materialize_grads=True)]
         with torch.no_grad():
             adam(self.parameters, grads, self._means, self._squares, [], self._steps, lr=self.rate, **self._settings)
         return loss.detach()

@@ -76,7 +76,7 @@ def test_scoring_and_updating_work_on_fake_cuda_tensors(name, monkeypatch):
         with torch.device("cuda"):
             estimator.module_ = estimator.build()
         scores = estimator._scores(estimator._resident(X))
-        monkeypatch.setattr(torch.autograd, "grad", lambda _, inputs: list(map(torch.ones_like, inputs)))
+        monkeypatch.setattr(torch.autograd, "grad", lambda _, inputs, **__: list(map(torch.ones_like, inputs)))
         loss = Adam(estimator.module_, 0.1, 0.1).step(scores, estimator._tensor(LABELS), estimator._tensor(LABELS))
     assert (scores.device.type, scores.shape, loss.device.type) == ("cuda", (len(X),), "cuda")
 
