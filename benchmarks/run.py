@@ -13,14 +13,14 @@ from pathlib import Path
 
 sys.path[0] = str(Path(__file__).parents[1])
 
-from bidsapp.environment import keep_freed_memory, limit_threads  # noqa: E402
+from bidsapp.environment import limit_threads, tune_memory  # noqa: E402
 
 NAMES = ("brainnetcnn", "depressiongraph", "extract", "raw", "combat", "linear", "gpu")
 NAMES += ("interfaces", "scale", "abide", "growth")  # Whole commands.
 
 
 def run_one(name):
-    keep_freed_memory()  # As the commands do. The baselines gain from it too.
+    tune_memory()  # As the commands do. The baselines gain from it too.
     results = []
     for result in import_module(f"benchmarks.{name}").run():
         ours, baseline = result["ours_s"], result["baseline_s"]

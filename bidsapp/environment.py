@@ -5,6 +5,7 @@ This must run before NumPy, numba, matplotlib or PyTorch is imported, as they re
 
 import atexit
 import ctypes
+import gc
 import getpass
 import os
 import shutil
@@ -34,11 +35,13 @@ def limit_threads() -> None:
 
 
 @cache
-def keep_freed_memory() -> None:
-    """A training step frees megabytes that the next one needs again. glibc would hand them back in between."""
+def tune_memory() -> None:
+    """Spend less time on handing memory back."""
+    # A training step frees megabytes that the next one needs again. glibc would return them in between.
     if mallopt := getattr(ctypes.CDLL(None), "mallopt", None):
         mallopt(_M_MMAP_THRESHOLD, 32 * 2**20)
         mallopt(_M_TRIM_THRESHOLD, 128 * 2**20)
+    atexit.register(gc.freeze)  # Or else Python searches all that the libraries have loaded for garbage as it ends.
 
 
 def _can_write(folder: Path) -> bool:

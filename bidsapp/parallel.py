@@ -19,7 +19,7 @@ from joblib.externals.loky import process_executor
 from rich.console import Console
 from rich.progress import BarColumn, Progress, TextColumn
 
-from bidsapp.environment import keep_freed_memory
+from bidsapp.environment import tune_memory
 from bidsapp.errors import RestdxError, UsageError
 from bidsapp.runtime import log
 
@@ -72,7 +72,7 @@ def with_progress(title: str, finished: Iterable[tuple[float, Result]], costs: S
 def _costed(cost: float, function: Callable[..., Result], task: tuple[Any, ...]) -> tuple[float, Result]:
     # loky restarts a worker that grows by 300 MB, as one does on loading PyTorch, and warns the user of a leak.
     process_executor._MAX_MEMORY_LEAK_SIZE = sys.maxsize
-    keep_freed_memory()
+    tune_memory()
     return cost, function(*task)
 
 

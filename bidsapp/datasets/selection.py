@@ -47,13 +47,14 @@ def _filters(selection: Selection) -> dict[str, list[Any]]:
     return filters
 
 
-def _matches(key: str, found: str | None, wanted: Any) -> bool:
+def _passing(key: str, found: set[str | None], wanted: list[Any]) -> set[str | None]:
     """null asks for files without the entity, and '*' for files with it. Indices compare as numbers."""
-    if wanted is None or found is None:
-        return wanted is found
-    if key in ("run", "echo", "res"):
-        return wanted == "*" or found.lstrip("0") == str(wanted).lstrip("0")
-    return str(wanted) in ("*", found)
+
+    def plain(value: Any) -> str | None:
+        return None if value is None else str(value).lstrip("0" if key in ("run", "echo", "res") else "")
+
+    accepted = set(map(plain, wanted))
+    return {value for value in found if plain(value) in accepted or (value is not None and "*" in accepted)}
 
 
 def keep_filtered(paths: Sequence[Path], entry: str, selection: Selection) -> list[Path]:
@@ -62,7 +63,7 @@ def keep_filtered(paths: Sequence[Path], entry: str, selection: Selection) -> li
     return [
         path
         for path in paths
-        if all(any(_matches(key, entities_of(path.name).get(key), one) for one in wanted) for key, wanted in filters)
+        if all(_passing(key, {entities_of(path.name).get(key)}, wanted) for key, wanted in filters)
     ]
 
 
@@ -72,8 +73,9 @@ def select(
     """The items that pass every filter. A named participant without a run is an error, never skipped."""
     filters, chosen = _filters(selection), [(item, entities(item)) for item in items]
     for key, wanted in filters.items():
-        found = sorted({labels[key] for _, labels in chosen if key in labels})
-        chosen = [pair for pair in chosen if any(_matches(key, pair[1].get(key), value) for value in wanted)]
+        values = {labels.get(key) for _, labels in chosen}
+        passing = _passing(key, values, wanted)
+        found, chosen = sorted(filter(None, values)), [pair for pair in chosen if pair[1].get(key) in passing]
         if not chosen:
             raise NothingSelectedError(f"No run in {place} has {key} {listing(wanted)}. Found: {listing(found)}.")
     tasks = sorted({labels.get("task", "") for _, labels in chosen})

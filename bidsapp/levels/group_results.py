@@ -131,4 +131,6 @@ def write_results(
         "fc-distribution": description.fc_distribution(edges, samples.labels),
         "negative-edges": description.negative_edges(edges, samples.labels),
     }
-    return write_report(files, Findings(settings, cohort, experiment, tables, plotted, maps, atlases, cautions))
+    return write_report(
+        files, Findings(settings, cohort, experiment, tables, plotted, maps, atlases, cautions), workers
+    )

@@ -43,7 +43,7 @@ def _add_explanations(gallery: Gallery, findings: Findings) -> list[tuple[str, G
     return shown
 
 
-def write_report(files: AnalysisFiles, findings: Findings) -> str:
+def write_report(files: AnalysisFiles, findings: Findings, workers: int) -> str:
     """Returns the answer, for the terminal."""
     gallery, tables, curves, cohort = Gallery(files), findings.tables, findings.curves, findings.cohort
     classes = cohort.positive, cohort.negative
@@ -82,7 +82,7 @@ def write_report(files: AnalysisFiles, findings: Findings) -> str:
         if "newsite" in tables
         else {},
         "shown_maps": _add_explanations(gallery, findings),
-        "figures": gallery.sources,
+        "figures": gallery.save(workers),
         "models": {model.name: model for model, atlas in findings.experiment.pairs if atlas},
         "epochs": curves["training"].groupby("model")["epoch"].max().to_dict() if len(curves["training"]) else {},
         "preprocessing": preprocessing_methods(findings.records),

@@ -4,6 +4,7 @@ from base64 import b64encode
 from collections.abc import Callable
 from dataclasses import dataclass, field
 from functools import cache
+from pathlib import Path
 from typing import Any
 
 import jinja2
@@ -12,6 +13,7 @@ import pandas as pd
 from bidsapp import __version__
 from bidsapp.analysis.explanations import METHODS
 from bidsapp.datasets.outputs import AnalysisFiles
+from bidsapp.parallel import run_tasks
 from bidsapp.reports import group_figures as draw
 from bidsapp.reports.cautions import RESEARCH_ONLY, with_interval
 from bidsapp.reports.findings import metric_of
@@ -55,19 +57,27 @@ def templates() -> jinja2.Environment:
     return environment
 
 
+def _save_figure(path: Path, function: Callable[..., Any], table: pd.DataFrame, *extra: Any) -> tuple[str, bytes]:
+    write_bytes(path, svg := draw.render(function, table, *extra))
+    write_table(path.with_suffix(".tsv"), table)
+    return path.stem, svg
+
+
 @dataclass
 class Gallery:
-    """Saves each figure as SVG with its table, and keeps it for the page."""
+    """The figures of a page. One whose table is empty is left out."""
 
     files: AnalysisFiles
-    sources: dict[str, str] = field(default_factory=dict)
+    tasks: list[tuple[Any, ...]] = field(default_factory=list)
 
     def add(self, name: str, function: Callable[..., Any], table: pd.DataFrame | None, *extra: Any) -> None:
         if table is not None and len(table):
-            svg = draw.render(function, table, *extra)
-            write_bytes(self.files.figure(name), svg)
-            write_table(self.files.figure(name).with_suffix(".tsv"), table)
-            self.sources[name] = "data:image/svg+xml;base64," + b64encode(svg).decode()
+            self.tasks.append((self.files.figure(name), function, table, *extra))
+
+    def save(self, workers: int = 1) -> dict[str, str]:
+        """Save each figure as SVG with its table, and return it by name, as a page embeds it."""
+        saved = run_tasks("Figures", _save_figure, self.tasks[::-1], workers)  # The slow ones are added last.
+        return {name: "data:image/svg+xml;base64," + b64encode(svg).decode() for name, svg in saved}
 
 
 def metrics_overview(metrics: pd.DataFrame) -> pd.DataFrame:

@@ -192,7 +192,7 @@ def write_report(files: AnalysisFiles, outcome: Outcome) -> str:
         "people": people,
         "lead": lead,
         "flags": flags_table(outcome),
-        "figures": gallery.sources,
+        "figures": gallery.save(),
     }
     write_text(files.report, templates().get_template("predict.html").render(context))
     return " ".join(f"{question}? {reply}" for question, reply in answer(outcome).items())

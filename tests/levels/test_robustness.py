@@ -1,6 +1,7 @@
 """Killed jobs and full disks. RESTDX_TEST_KILLS sets the number of kills at each level."""
 
 import errno
+import gzip
 import multiprocessing
 import os
 import shutil
@@ -17,9 +18,10 @@ KILLS = int(os.environ.get("RESTDX_TEST_KILLS", "2"))
 
 
 def contents(out):
-    """Every file but the logs, hidden ones included."""
+    """Every file but the logs, hidden ones included. Images are inflated: isal may vary in how it deflates."""
     files = (path for path in out.rglob("*") if path.is_file() and path.suffix != ".log")
-    return {str(path.relative_to(out)): path.read_bytes() for path in files}
+    inflate = {".gz": gzip.decompress}
+    return {str(path.relative_to(out)): inflate.get(path.suffix, bytes)(path.read_bytes()) for path in files}
 
 
 def differing(first, second):
@@ -48,7 +50,9 @@ def command(study, level, out):
 def test_a_killed_command_ends_in_the_same_outputs_when_it_is_run_again(study, tmp_path, level):
     # Forked from a process that has done the imports, so that kills land in the work.
     context, random, out = multiprocessing.get_context("forkserver"), np.random.default_rng(0), tmp_path / "out"
-    context.set_forkserver_preload(["bidsapp.levels.participant", "bidsapp.levels.group", "nilearn.plotting"])
+    context.set_forkserver_preload(
+        ["bidsapp.levels.participant", "bidsapp.levels.group", "bids.layout", "scipy.signal", "nilearn.plotting"]
+    )
 
     def start():
         arguments = [*map(str, command(study, level, out)), "--nprocs", "1", "--skip-bids-validation"]
