@@ -67,12 +67,11 @@ def _write_graphs(path: Path, graphs: DynamicGraphs) -> None:
 
 
 def _read_edges(edges: Any) -> NDArray[np.bool_]:
-    """isal inflates the one chunk that we write several times faster than HDF5 does."""
+    """isal inflates the one chunk that we write faster than HDF5 does."""
     if edges.chunks != edges.shape or edges.compression != "gzip":
         return np.asarray(edges[...].view(bool))
-    return np.frombuffer(
-        isal_zlib.decompress(edges.id.read_direct_chunk((0, 0, 0))[1], bufsize=edges.size), bool
-    ).reshape(edges.shape)
+    _, chunk = edges.id.read_direct_chunk((0, 0, 0))
+    return np.frombuffer(isal_zlib.decompress(chunk, bufsize=edges.size), bool).reshape(edges.shape)
 
 
 def read_graphs(path: Path) -> DynamicGraphs:
