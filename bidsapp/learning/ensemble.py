@@ -21,6 +21,7 @@ FUSED = "fused"
 VOTE = "vote"
 
 SKILL_MARGIN = 2.0  # Over the root of the number of scans: about three standard errors of an AUC.
+ECHO_WEIGHT = 0.5
 MAX_LOG_ODDS = 30
 
 
@@ -41,7 +42,8 @@ class Blend:
 
     The ensemble is a weighted mean of the standardised scores of the brain's components. A weight is
     (skill + margin) squared, where skill is out of fold and above chance. In a small cohort the skills are mostly
-    noise, and the margin keeps the weights nearly equal unless one component is clearly the better.
+    noise, and the margin keeps the weights nearly equal unless one component is clearly the better. Beside
+    `linear`, a network that starts from its ridge counts half, since it says much the same.
 
     Attributes
     ----------
@@ -72,6 +74,7 @@ class Blend:
         self.spreads_ = np.sqrt(np.nan_to_num(known_mean(np.square(scores - self.centres_).T))) + 1e-12
         margin = SKILL_MARGIN / np.sqrt(len(outcome))
         self.weights_ *= (np.fmax(skill, 0) + margin) ** 2
+        self.weights_[self._echoes()] *= ECHO_WEIGHT
 
         def line_of(combined: Array, weights: Array) -> Array:
             """For a `combined` score (scans x 1), which draws on the components with these weights."""
@@ -135,6 +138,12 @@ class Blend:
         of_brain = np.array([component.atlas is not None for component in self.components])
         main = of_brain & ~np.array([component.model.baseline for component in self.components])
         return np.asarray(main if main.any() else of_brain)
+
+    def _echoes(self) -> Array:
+        """Which components are networks that start from the ridge of a `linear` that is there too."""
+        has_linear = any(component.is_linear for component in self.components)
+        models = [component.model for component in self.components]
+        return np.array([has_linear and model.is_network and not model.starts_at_random for model in models])
 
     def _own_noise(self, scores: Array, weights: Array) -> float:
         """The share of a weighted mean's variance that comes from networks' random starts, which they do not share."""

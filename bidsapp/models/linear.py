@@ -103,7 +103,7 @@ def fit_ridge(X: Array, targets: Targets, penalty: float, emphasis: float = 0) -
 class DualRidge(WeightedSum):
     """What `Linear` and `LinearRegressor` share."""
 
-    penalty: float = option(3.0, "Ridge penalty, over the training scans' mean squared norm.", within=(1e-6, 1e6))
+    penalty: float = option(1.0, "Ridge penalty, over the training scans' mean squared norm.", within=(1e-6, 1e6))
     emphasis: float = option(
         0.0, "Scale each feature by this power of 1 + its relative correlation with the training labels.", within=(0, 4)
     )
