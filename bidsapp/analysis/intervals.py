@@ -59,11 +59,15 @@ def share_interval(value: float, error: float, fallback_count: float) -> Estimat
     return Estimate(value, float(np.clip(centre - half, 0, value)), float(np.clip(centre + half, value, 1)))
 
 
-def correlation_interval(value: float, error: float) -> Estimate:
-    """A normal interval on Fisher's z, so it stays within -1 and 1."""
+def correlation_interval(value: float, error: float, count: float) -> Estimate:
+    """A normal interval on Fisher's z, so it stays within -1 and 1.
+
+    It is at least as wide as Fisher's own for `count` people. With a skewed score, a few people decide the bootstrap's
+    `error`, which is then often too small.
+    """
     if not abs(value) < 1:
         return Estimate(value)
-    half = Z95 * error / (1 - value**2)
+    half = Z95 * np.maximum(error / (1 - value**2), count**-0.5)
     return Estimate(value, float(np.tanh(np.arctanh(value) - half)), float(np.tanh(np.arctanh(value) + half)))
 
 

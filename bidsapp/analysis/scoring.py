@@ -94,12 +94,13 @@ class Scorer:
         smallest_class = min(
             np.sum(rows & scored) for rows in self.samples.target.members(self.samples.labels).values()
         )
+        n_people = len(np.unique(self.samples.participants[scored]))
         summary = {}
         for name, draws in self.draws(predictions, only_headline).items():
             value = float(draws[0])
             error = intervals.standard_error(draws[1:], self.factor)
             if name in CORRELATIONS:
-                summary[name] = intervals.correlation_interval(value, error)
+                summary[name] = intervals.correlation_interval(value, error, max(n_people - 3, 1) / self.factor)
             elif name in UNBOUNDED:
                 summary[name] = intervals.normal_interval(value, error)
             else:
