@@ -1,6 +1,6 @@
 """Everything that needs a GPU: CUDA against CPU results, steps against the plain forms, and whole workloads.
 
-The papers' workloads are timed as stacks for a few epochs, and scaled up to all epochs.
+The papers' workloads train for all their epochs. Their baselines are one step's time, scaled up to all steps.
 """
 
 import os
@@ -16,41 +16,47 @@ from sklearn.base import clone
 from benchmarks import brainnetcnn, depressiongraph
 from benchmarks.common import RESTDX, ROOT, timed_command
 from benchmarks.real_cohorts import prepared
-from bidsapp.models.base import Fit
+from bidsapp.models.base import Fit, Validation
 from bidsapp.models.brainnetcnn import BrainNetCNN
 from bidsapp.models.depressiongraph import DepressionGraph
 from bidsapp.models.stacking import fit_together
 
 
 def workload(case, estimator, X, models, plain_step):
-    """`plain_step` is the comparison of one step at this size. The baseline is its time for every step."""
+    """Train `models` networks, each without a fifth of the people, and score that fifth.
+
+    `plain_step` is the comparison of one step at this size.
+    """
     labels = np.arange(len(X)) % 2
-    epochs, steps = estimator.duration(len(X))
-    seconds = []
-    for few in (1, 1, 3):  # The first warms up.
-        networks = [clone(estimator).set_params(epochs=few, random_state=seed) for seed in range(models)]
-        start = time.perf_counter()
-        fit_together([Fit(network, X, labels) for network in networks])
-        seconds.append(time.perf_counter() - start)
+    folds = [np.arange(len(X)) % 5 == model % 5 for model in range(models)]
+    fits = []
+    for seed, held in enumerate(folds):
+        validation = Validation(X[held], labels[held]) if estimator.patience else None
+        fits.append(Fit(clone(estimator).set_params(random_state=seed), X[~held], labels[~held], None, validation))
+    torch.cuda.reset_peak_memory_stats()
+    start = time.perf_counter()
+    fit_together(fits)
+    for fit, held in zip(fits, folds, strict=True):
+        fit.estimator.raw_score(X[held])
+    seconds = time.perf_counter() - start
+    steps = sum(len(fit.estimator.history_) * estimator.duration(len(fit.y))[1] for fit in fits)
     return {
-        "case": f"{case} models={models} epochs={epochs} (scaled)",
-        "ours_s": seconds[1] + (seconds[2] - seconds[1]) / 2 * (epochs - 1),
-        "baseline_s": plain_step["baseline_s"] * steps * epochs * models,
+        "case": f"{case} models={models} steps={steps}",
+        "ours_s": seconds,
+        "baseline_s": plain_step["baseline_s"] * steps,
         "peak_mb": torch.cuda.max_memory_allocated() / 1e6,
     }
 
 
 def timings(device):
-    steps = [brainnetcnn.compare(regions, device) for regions in (116, 200, 400)]
-    yield from steps
-    edges = np.random.default_rng(0).standard_normal((296, 6670))  # The inner training part of 463 people.
+    edges = np.random.default_rng(0).standard_normal((370, 6670))  # The training part of 463 people.
     estimator = BrainNetCNN(**brainnetcnn.paper_form("brainnetcnn"), device=device)
-    yield workload("brainnetcnn people=463", estimator, edges, 20, steps[0])
+    estimator.set_params(warmup=estimator.epochs)  # Every epoch is validated, and none stops early.
+    yield workload("brainnetcnn people=463", estimator, edges, 20, brainnetcnn.compare(116, device))
 
-    step = depressiongraph.compare(device)
-    yield step
+    runs = np.fromiter(depressiongraph.random_runs(533), object)
     estimator = DepressionGraph(**depressiongraph.PAPER, device=device)
-    yield workload("depressiongraph people=533", estimator, depressiongraph.random_runs(426), 5, step)
+    yield workload("depressiongraph people=533", estimator, runs, 5, depressiongraph.compare(device))
 
 
 def default_analysis():
@@ -69,7 +75,7 @@ def run():
         print("The GPU benchmark is skipped: PyTorch sees no GPU.", file=sys.stderr)
         return
     print(torch.cuda.get_device_name(), file=sys.stderr)
-    if pytest.main([str(ROOT / "tests" / "models" / name) for name in ("test_devices.py", "test_stacking.py")]):
+    if pytest.main([str(ROOT / "tests" / "models"), "--quiet", "-k", "cuda"]):
         raise SystemExit("CUDA and CPU results differ.")
     yield from timings("cuda")
     if os.environ.get("RESTDX_TEST_DATA"):

@@ -1,6 +1,6 @@
 """Operations that PyTorch dispatches for each network and step: in a stack of 25, against one network at a time.
 
-Both use the plain operators, as a GPU does, so the count needs none. It does not depend on the size of the data.
+Both use the operators of a GPU, so the count needs none. It does not depend on the size of the data.
 """
 
 import numpy as np
@@ -11,7 +11,7 @@ from benchmarks.brainnetcnn import paper_form
 from bidsapp.models.brainnetcnn import BrainNetCNN
 from bidsapp.models.depressiongraph import DepressionGraph
 from bidsapp.models.dynamic import DynamicRun
-from bidsapp.models.kernels.compiling import plain_operators
+from bidsapp.models.kernels.compiling import gpu_operators
 from bidsapp.models.stacking import Stack
 
 NETWORKS = 25
@@ -39,7 +39,7 @@ def compare(case, kind, settings, X):
     for _ in range(2):
         with Counter() as stacked:
             stack.train_epoch(stack.plan_epoch([course.draw_batches() for course in stack.courses]))
-        with Counter() as single, plain_operators():
+        with Counter() as single, gpu_operators():
             network._train_epoch(alone, alone.draw_batches(), scheduler)
     return {
         "case": case,

@@ -10,6 +10,10 @@ class RestdxError(Exception):
     exit_code = 1
 
 
+class GpuMemoryError(RestdxError):
+    """The GPU has too little memory for a network."""
+
+
 class InvalidBidsError(RestdxError):
     """The input is not valid BIDS."""
 

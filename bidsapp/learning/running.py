@@ -41,7 +41,7 @@ def train(
     """Train what `work_dir` does not hold yet. Without one, train everything in this process and keep no file."""
     jobs = experiment.jobs()
     if work_dir is None:
-        done = {job: result for team in _teams(jobs) for job, result in zip(team, run_jobs(team), strict=True)}
+        done = {job: result for team in _teams(jobs) for job, result in run_jobs(team)}
         return Trained(experiment, {job: done[job] for job in jobs})
 
     cluster = cluster or Cluster()
@@ -53,7 +53,7 @@ def train(
             paths=tuple(files[job] for job in team),
             arguments=(team,),
             cost=sum(_seconds(experiment, job) for job in team),
-            needs_gpu=team[0].device == "cuda",
+            needs_gpu=any(job.device == "cuda" for job in team),
         )
         for team in _teams(missing)
     ]
@@ -77,18 +77,18 @@ def _teams(jobs: list[Job]) -> list[list[Job]]:
     """Jobs that one worker does together, so that it prepares their features once.
 
     Shuffles, and members that are slow enough to have a job each, stay apart: they are there to be spread over workers.
-    Networks that can be stacked form teams across folds, repeats and shuffles instead.
+    Networks that train long, and can be stacked, form teams across folds, repeats and shuffles instead.
     """
     teams: dict[Hashable, list[Job]] = {}
     n_stacked: Counter[Component] = Counter()
     for job in jobs:
         features = job.component.features.prepared
         key: Hashable = job
-        if job.stacked:
+        if job.stacked and job.component.model.starts_at_random:
             n_stacked[job.component] += len(job.members) * len(job.samples.target.outcome_names)
             key = features, math.ceil(n_stacked[job.component] / STACK_SIZE)
         elif REAL_LABELS in job.labelings and len(job.members) == job.protocol.inner_folds:
-            key = features, job.split, job.device
+            key = features, job.split
         teams.setdefault(key, []).append(job)
     return list(teams.values())
 

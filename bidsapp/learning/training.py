@@ -35,6 +35,9 @@ class Fold:
     other_mode: Array | None
 
 
+Folds = dict[Hashable, Fold | None]
+
+
 def _scorable_rows(job: Job) -> tuple[Array, Array]:
     """Those of the training part and of the test part."""
     _, scorable = job.component.features.read(job.samples, job.connectomes)
@@ -89,36 +92,51 @@ class Member:
     result: JobResult
 
 
-def run_jobs(jobs: Sequence[Job]) -> Iterator[JobResult]:
-    """Train and score jobs of one experiment, which never reads the labels of a test part.
+def run_jobs(jobs: Sequence[Job]) -> Iterator[tuple[Job, JobResult]]:
+    """Train and score jobs of one experiment, which never reads the labels of a test part. Each comes as it ends.
 
     Jobs that need the same features of the same scans share them. On a GPU, all their networks train as a stack.
     """
-    folds: dict[Hashable, Fold | None] = {}
-    results: list[JobResult] = []
-    stack: list[Member] = []
+    folds: Folds = {}
+    stacked = [job for job in jobs if job.stacked]
     for job in jobs:
-        train, test = _scorable_rows(job)
-        key = job.component.features.prepared, train.tobytes(), test.tobytes()
-        if key not in folds:
-            folds[key] = prepare_fold(job)
-        fold = folds[key]
-        results.append(_start_result(job, fold))
-        for member in _members(job, _joined(fold, job), results[-1]) if fold else ():
-            if job.stacked:
-                stack.append(member)
-            else:
-                member.fit.run()
-                _record(member)
-        if not stack:
-            yield results.pop()
-    if stack:
-        from bidsapp.models.stacking import fit_together
+        if job not in stacked:
+            yield job, _run_alone(job, _shared_fold(job, folds))
+    if stacked:
+        yield from _run_stacked(stacked, folds).items()
 
-        fit_together([member.fit for member in stack])
-        for member in stack:
-            _record(member)
-    yield from results
+
+def _shared_fold(job: Job, folds: Folds) -> Fold | None:
+    """The job's fold, which is prepared unless `folds` has it already."""
+    train, test = _scorable_rows(job)
+    key = job.component.features.prepared, train.tobytes(), test.tobytes()
+    if key not in folds:
+        folds[key] = prepare_fold(job)
+    return folds[key]
+
+
+def _run_alone(job: Job, fold: Fold | None) -> JobResult:
+    result = _start_result(job, fold)
+    for member in _members(job, fold, result):
+        member.fit.run()
+        _record(member)
+    return result
+
+
+def _run_stacked(jobs: Sequence[Job], folds: Folds) -> dict[Job, JobResult]:
+    from bidsapp.models.stacking import fit_together
+
+    results = {}
+    members: list[Member] = []
+    for job in jobs:
+        fold = _shared_fold(job, folds)
+        results[job] = _start_result(job, fold)
+        members += _members(job, fold, results[job])
+    if members:
+        fit_together([member.fit for member in members])
+    for member in members:
+        _record(member)
+    return results
 
 
 def _start_result(job: Job, fold: Fold | None) -> JobResult:
@@ -136,12 +154,15 @@ def _start_result(job: Job, fold: Fold | None) -> JobResult:
 def run_and_save(jobs: Sequence[Job], *paths: Path) -> None:
     """What a worker does. A job whose file is there, from an interrupted or another command, is left out."""
     missing = {job: path for job, path in zip(jobs, paths, strict=True) if not path.exists()}
-    for result, path in zip(run_jobs(list(missing)), missing.values(), strict=True):
-        result.save(path)
+    for job, result in run_jobs(list(missing)):
+        result.save(missing[job])
 
 
-def _members(job: Job, fold: Fold, result: JobResult) -> Iterator[Member]:
+def _members(job: Job, fold: Fold | None, result: JobResult) -> Iterator[Member]:
     """Every member of every labeling and outcome that has something to learn."""
+    if fold is None:
+        return
+    fold = _joined(fold, job)
     design = design_of(job.samples.subset(fold.train_rows))
     for labeling, training_labels in job.labelings.items():
         labels = np.zeros_like(job.samples.labels)

@@ -12,7 +12,7 @@ from bidsapp.core.options import option
 from bidsapp.models.base import Classifier, Examples, Regressor
 from bidsapp.models.brainnetcnn_layers import BrainNetModule
 from bidsapp.models.explanation import Explanation, explain_regions
-from bidsapp.models.matrix_network import EXPLAINING_BATCH, MatrixNetwork
+from bidsapp.models.matrix_network import MatrixNetwork
 from bidsapp.models.resident import ResidentTables
 from bidsapp.models.ridge_start import StartedNetwork, ridge_start
 from bidsapp.models.training import Effort
@@ -53,14 +53,14 @@ class BrainNet(StartedNetwork, MatrixNetwork):
     def _signed_cam(self, X: Array) -> Explanation:
         module: Any = self.module_
         average = self._average_matrix()
-        evidence = [module.signed_cam(matrices, average) for matrices in self._resident(X).split(EXPLAINING_BATCH)]
+        evidence = [module.signed_cam(matrices, average) for matrices in self._parts_to_explain(X)]
         return explain_regions(torch.cat(evidence).cpu().numpy())
 
     def _paper_cam(self, X: Array) -> Explanation:
         """A region's share is the sum of its row in the symmetrised map."""
         module: Any = self.module_
         sizes = []
-        for matrices in self._resident(X).split(EXPLAINING_BATCH):
+        for matrices in self._parts_to_explain(X):
             maps = module.paper_cam(matrices)
             sizes.append((maps + maps.mT).sum(dim=2))
         return Explanation(regions=shares(torch.cat(sizes).cpu().numpy()))

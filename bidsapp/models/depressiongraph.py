@@ -175,7 +175,7 @@ class WindowedGraphs(StartedNetwork):
         return crops, np.array(owners)
 
     def _batches(self, crops: Sequence[Crop]) -> Iterator[Batch]:
-        size = max(1, SCORING_WINDOWS // self._crop_windows)
+        size = max(1, self._at_once(SCORING_WINDOWS) // self._crop_windows)
         for first in range(0, len(crops), size):
             yield gather(crops[first : first + size], self._crop_windows, self.device)
 

@@ -59,11 +59,14 @@ class MatrixNetwork(VectorNetwork):
         """The average training connectome as the module reads it: 1 x N x N."""
         return self._resident(self.mean_[None])
 
+    def _parts_to_explain(self, X: Array) -> tuple[Tensor, ...]:
+        return self._resident(X).split(self._at_once(EXPLAINING_BATCH))
+
     def _integrated_gradients(self, X: Array) -> Explanation:
         """Sundararajan et al. (2017), from the average training connectome, by the midpoint rule."""
         average = self._average_matrix()
         edge_evidence = []
-        for matrices in self._resident(X).split(EXPLAINING_BATCH):
+        for matrices in self._parts_to_explain(X):
             gradients = torch.zeros_like(matrices)
             for step in range(IG_STEPS):
                 point = torch.lerp(average, matrices, (step + 0.5) / IG_STEPS).requires_grad_()

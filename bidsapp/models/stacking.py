@@ -15,10 +15,11 @@ from torch.func import functional_call, stack_module_state, vmap
 from torch.nn.attention import SDPBackend, sdpa_kernel
 
 from bidsapp.core.arrays import Array
+from bidsapp.core.errors import GpuMemoryError
 from bidsapp.models.base import Fit
 from bidsapp.models.course import Course
-from bidsapp.models.kernels.compiling import plain_operators
-from bidsapp.models.training import without_denormals
+from bidsapp.models.kernels.compiling import gpu_operators
+from bidsapp.models.replay import Replayed
 
 
 class Epoch(NamedTuple):
@@ -54,6 +55,13 @@ class Stack:
         outputs = functional_call(self.template, (parameters, buffers), (self.data.batch(places),))
         return outputs, self.first._loss(outputs, *targets)
 
+    def _step(self, places: Tensor, targets: Tensor) -> Tensor:
+        """Update every network once. Gives their outputs."""
+        with gpu_operators(), sdpa_kernel(SDPBackend.MATH):
+            outputs, losses = vmap(self._forward)(self.parameters, self.buffers, places, targets)
+        self.first._update(losses.sum(), self.scheduler.optimizer)
+        return outputs.detach()
+
     def plan_epoch(self, batches: Sequence[Array]) -> Epoch:
         """From each network's `batches`. This is all that an epoch copies to the device."""
         places = []
@@ -64,21 +72,21 @@ class Stack:
         on_device = torch.from_numpy(np.stack(places, axis=1)).to(self.first.device)
         return Epoch(on_device, self.first._tensor(np.stack(targets, axis=1)))
 
-    def train_epoch(self, epoch: Epoch) -> Tensor:
+    def train_epoch(self, epoch: Epoch, replayed: Replayed | None = None) -> Tensor:
         """The outputs, as networks x steps x batch size. Nothing here waits for the device."""
+        step = replayed or self._step
         seen = []
-        with plain_operators(), sdpa_kernel(SDPBackend.MATH):
-            for places, targets in zip(epoch.places, epoch.targets, strict=True):
-                outputs, losses = vmap(self._forward)(self.parameters, self.buffers, places, targets)
-                self.first._update(losses.sum(), self.scheduler)
-                seen.append(outputs.detach())
+        for places, targets in zip(epoch.places, epoch.targets, strict=True):
+            seen.append(step(places, targets))
+            self.scheduler.step()
         return torch.stack(seen, dim=1)
 
     def train(self) -> None:
         """Until every course is over."""
+        replayed = Replayed(self._step) if self.first.on_gpu else None
         while not all(course.is_over for course in self.courses):
             batches = [course.draw_batches() for course in self.courses]
-            outputs = self.train_epoch(self.plan_epoch(batches)).cpu().numpy()
+            outputs = self.train_epoch(self.plan_epoch(batches), replayed).cpu().numpy()
             for course, its_batches, its_outputs in zip(self.courses, batches, outputs, strict=True):
                 if not course.is_over:
                     course.end_epoch(its_batches, its_outputs)
@@ -106,21 +114,18 @@ def _fit_stacked(fits: Sequence[Fit]) -> None:
     for network, *arguments in fits:
         course = network._begin(*network._examples(*arguments))
         stacks.setdefault(_design(course), []).append(course)
-    with without_denormals():
-        for courses in stacks.values():
-            Stack(courses).train()
+    for courses in stacks.values():
+        Stack(courses).train()
 
 
 def fit_together(fits: Sequence[Fit]) -> None:
     """Fit networks that are `stackable`. If they do not fit in the GPU's memory together, each half is tried."""
-    if len(fits) < 2:
-        for fit in fits:
-            fit.run()
-        return
     try:
-        _fit_stacked(fits)
+        with fits[0].estimator._computing():
+            _fit_stacked(fits)
         return
-    except torch.OutOfMemoryError:
-        pass  # The memory is free again only once the error is gone.
+    except GpuMemoryError:  # The memory is free again only once the error is gone.
+        if len(fits) == 1:
+            raise
     fit_together(fits[: len(fits) // 2])
     fit_together(fits[len(fits) // 2 :])

@@ -11,16 +11,18 @@ import torch
 from torch import Tensor, nn
 from torch.backends import cudnn
 from torch.nn import functional
-from torch.optim import Adam
+from torch.optim import Adam, Optimizer
 from torch.optim.lr_scheduler import CosineAnnealingLR, LRScheduler, OneCycleLR
 
 from bidsapp.core.arrays import Array
-from bidsapp.core.errors import RestdxError
+from bidsapp.core.errors import GpuMemoryError
 from bidsapp.core.options import option
 from bidsapp.models.base import Estimator, Examples
 from bidsapp.models.course import Course
+from bidsapp.models.stacking import Stack
 
 SCORING_BATCH = 32
+GPU_BATCH_FACTOR = 8
 MIN_EPOCHS = 8
 
 
@@ -42,7 +44,7 @@ def _seeded(seed: int, device: str) -> Iterator[None]:
 
 
 @contextmanager
-def without_denormals() -> Iterator[None]:
+def _without_denormals() -> Iterator[None]:
     """Decayed weights become denormal numbers, and a CPU is a hundred times slower on those."""
     torch.set_flush_denormal(True)
     try:
@@ -85,6 +87,11 @@ class Network(Estimator):
     takes_offset: ClassVar[bool] = True
 
     @property
+    def on_gpu(self) -> bool:
+        """Whether the device is a CUDA one."""
+        return self.device.startswith("cuda")
+
+    @property
     def starts_from_ridge(self) -> bool:
         """Whether `_start` gives the module a ridge's score to begin with."""
         return False
@@ -115,7 +122,7 @@ class Network(Estimator):
             with cudnn.flags(enabled=cudnn.enabled, deterministic=True, allow_tf32=False):
                 yield
         except torch.OutOfMemoryError:
-            raise RestdxError(
+            raise GpuMemoryError(
                 f"{type(self).__name__} ran out of GPU memory. Lower its batch (now {self.batch}) with --set, use an "
                 "atlas with fewer regions or a GPU that nothing else is using, or use --device cpu. "
                 "Finished work is kept."
@@ -135,9 +142,13 @@ class Network(Estimator):
     def _training_batch(self, data: Any, rows: Array, random: np.random.Generator) -> Any:
         return data[rows]
 
+    def _at_once(self, on_cpu: int) -> int:
+        """How many inputs to score or explain at a time. A CPU wants them to fit its cache, and a GPU wants more."""
+        return on_cpu * GPU_BATCH_FACTOR if self.on_gpu else on_cpu
+
     def _outputs(self, data: Any) -> Tensor:
         """The module's output for each scan of the resident `data`."""
-        return torch.cat([self.module_(part) for part in data.split(SCORING_BATCH)])
+        return torch.cat([self.module_(part) for part in data.split(self._at_once(SCORING_BATCH))])
 
     def _tensor(self, values: Any) -> Tensor:
         return torch.tensor(np.asarray(values), dtype=torch.float32, device=self.device)
@@ -170,16 +181,21 @@ class Network(Estimator):
 
     def _fit(self, training: Examples, validation: Examples | None) -> None:
         course = self._begin(training, validation)
+        if self.on_gpu and self.stackable:
+            Stack([course]).train()
+            return
         scheduler = self._scheduler(self._optimiser(self.module_.parameters()), course.epochs * course.steps)
         # A module may draw random numbers as it trains.
-        with _seeded(self.random_state + 1, self.device), without_denormals():
+        with _seeded(self.random_state + 1, self.device), _without_denormals():
             while not course.is_over:
                 batches = course.draw_batches()
                 course.end_epoch(batches, self._train_epoch(course, batches, scheduler))
             course.finish()
 
     def _optimiser(self, parameters: Iterable[Tensor]) -> Adam:
-        return Adam(parameters, lr=self.effort.rate, weight_decay=self.decay, fused=True)
+        # A step that is replayed reads its rate from the device.
+        rate = torch.tensor(self.effort.rate, device=self.device) if self.on_gpu else self.effort.rate
+        return Adam(parameters, lr=rate, weight_decay=self.decay, fused=True, capturable=self.on_gpu and self.stackable)
 
     def _scheduler(self, optimiser: Adam, total_steps: int) -> LRScheduler:
         """Cosine annealing, or the one-cycle policy (Smith and Topin, 2019)."""
@@ -192,11 +208,10 @@ class Network(Estimator):
             return functional.mse_loss(outputs, values)
         return functional.binary_cross_entropy_with_logits(outputs + offset, values, weights)
 
-    def _update(self, loss: Tensor, scheduler: LRScheduler) -> None:
-        scheduler.optimizer.zero_grad()
+    def _update(self, loss: Tensor, optimiser: Optimizer) -> None:
+        optimiser.zero_grad()
         loss.backward()
-        scheduler.optimizer.step()
-        scheduler.step()
+        optimiser.step()
 
     def _train_epoch(self, course: Course, batches: Array, scheduler: LRScheduler) -> Array:
         """The outputs of the `batches`, as they were when each was trained on."""
@@ -204,6 +219,7 @@ class Network(Estimator):
         seen = []
         for rows, targets in zip(batches, self._tensor(course.targets_of(batches)), strict=True):
             outputs = self.module_(self._training_batch(course.training.X, rows, course.random))
-            self._update(self._loss(outputs, *targets), scheduler)
+            self._update(self._loss(outputs, *targets), scheduler.optimizer)
+            scheduler.step()
             seen.append(outputs.detach())
         return np.asarray(torch.stack(seen).cpu().numpy())

@@ -35,7 +35,8 @@ DESIGNS = {
     "paper": (DepressionGraph(**AT_RANDOM, profile=False, centred=False, crop=4, hop=1), RUNS),
     "gin": (DepressionGraph(**AT_RANDOM, readout="gin"), RUNS),
 }
-DEVICES = ["cpu", pytest.param("cuda", marks=pytest.mark.skipif(not torch.cuda.is_available(), reason="no GPU"))]
+needs_gpu = pytest.mark.skipif(not torch.cuda.is_available(), reason="no GPU")
+DEVICES = ["cpu", pytest.param("cuda", marks=needs_gpu)]
 
 
 def fits_of(design, sizes=(40, 41, 42, 43, 32), device="cpu"):
@@ -83,6 +84,34 @@ def test_a_stack_trains_each_network_as_it_would_train_alone(design, device, in_
         assert len({len(fit.estimator.history_) for fit in together[:4]}) > 1
 
 
+@needs_gpu
+@pytest.mark.parametrize("design", ["brainnetcnn", "depressiongraph", "paper"])
+def test_the_same_seed_gives_the_same_bytes_on_cuda(design):
+    scores = []
+    for _ in range(2):
+        fits = fits_of(design, device="cuda")
+        fit_together(fits)
+        scores.append([fit.estimator.raw_score(DESIGNS[design][1]).tobytes() for fit in fits])
+    assert scores[0] == scores[1]
+
+
+@needs_gpu
+def test_a_stack_is_halved_until_it_fits_in_cuda_memory(monkeypatch):
+    edges = np.random.default_rng(0).standard_normal((32, 19900))
+    fits = [Fit(BrainNetCNN(init="random", epochs=2, device="cuda"), edges, LABELS[:32]) for _ in range(16)]
+    sizes = []
+    train = Stack.train
+    monkeypatch.setattr(Stack, "train", lambda stack: train(stack) or sizes.append(len(stack.courses)))
+    torch.cuda.empty_cache()
+    torch.cuda.set_per_process_memory_fraction(3e9 / torch.cuda.mem_get_info()[1])
+    try:
+        fit_together(fits)
+    finally:
+        torch.cuda.set_per_process_memory_fraction(1.0)
+    assert sum(sizes) == 16
+    assert 1 < max(sizes) < 16
+
+
 def test_a_stack_that_runs_out_of_memory_is_halved(monkeypatch, in_double):
     sizes = []
 
@@ -126,9 +155,12 @@ def test_an_epoch_never_waits_for_the_device_and_its_operations_do_not_grow_with
     assert len(operations_of_an_epoch(design, 6)) == len(of_two)
 
 
-def test_an_analysis_gives_the_same_scores_when_its_folds_are_stacked(monkeypatch):
+@pytest.mark.parametrize(("variant", "expected_sizes"), [("", [2] * 8), (":random", [8, 8])])
+def test_an_analysis_gives_the_same_scores_when_it_is_stacked(variant, expected_sizes, monkeypatch):
+    """A fold's members form a stack. Networks that train long, from a random start, are stacked across folds too."""
     cohort = make_samples(LABELS), make_connectomes(SIGNALS, window=20)
     options = {"folds": 2, "inner_folds": 2, "repeats": 2, "set": ("brainnetcnn.steps=4", "depressiongraph.steps=4")}
+    options["models"] = (f"brainnetcnn{variant}", f"depressiongraph{variant}", "linear")
     alone = trained(*cohort, **options).predictions()
     sizes = []
     train = Stack.train
@@ -136,7 +168,7 @@ def test_an_analysis_gives_the_same_scores_when_its_folds_are_stacked(monkeypatc
     monkeypatch.setattr(Job, "stacked", property(lambda job: job.component.model.is_network))
     for row, predictions in trained(*cohort, **options).predictions().items():
         np.testing.assert_allclose(predictions.estimate, alone[row].estimate, atol=5e-3)
-    assert sizes == [8, 8]
+    assert sizes == expected_sizes
 
 
 @pytest.mark.parametrize("rate", [0.1, 0.5, 0.9])

@@ -13,22 +13,22 @@ from bidsapp.core.arrays import Array
 # Every fast-math licence except assuming that values are finite.
 FAST_MATH = {"reassoc", "contract", "nsz", "arcp"}
 
-_only_plain = ContextVar("only_plain", default=False)
+_as_on_gpu = ContextVar("as_on_gpu", default=False)
 
 
 @contextmanager
-def plain_operators() -> Iterator[None]:
-    """Use each operator's plain definition on a CPU too. Only those can be stacked."""
-    token = _only_plain.set(True)
+def gpu_operators() -> Iterator[None]:
+    """Use the forms that a GPU uses on a CPU too. Only those can be stacked."""
+    token = _as_on_gpu.set(True)
     try:
         yield
     finally:
-        _only_plain.reset(token)
+        _as_on_gpu.reset(token)
 
 
 def is_tuned_for(tensor: Tensor) -> bool:
     """Whether an operator on this tensor is to use its kernel."""
-    return tensor.device.type == "cpu" and not _only_plain.get()
+    return tensor.device.type == "cpu" and not _as_on_gpu.get()
 
 
 def compiled_for(size: int) -> Callable[[Any], Any]:

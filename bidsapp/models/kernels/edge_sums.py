@@ -22,10 +22,13 @@ from torch.nn import functional
 from bidsapp.core.arrays import Array
 from bidsapp.models.kernels.compiling import as_array, compiled_for, is_tuned_for
 from bidsapp.models.kernels.lanes import load, store, total
+from bidsapp.models.kernels.tensor_forms import sorted_edge_sums
 
 # The two sides of an edge map, as indices. For either side, the other one is 1 - side.
 COLUMN = 0
 ROW = 1
+
+REGIONS_PER_OUTPUT_TO_SORT = 16  # With fewer, a GPU is faster at building the map than at the running sums.
 
 
 def edge_map(row: Tensor, column: Tensor, slope: float) -> Tensor:
@@ -239,6 +242,10 @@ class _EdgeSums(torch.autograd.Function):
 def edge_sums(
     row: Tensor, column: Tensor, row_weight: Tensor, column_weight: Tensor, slope: float
 ) -> tuple[Tensor, Tensor]:
-    """`plain_edge_sums`, by the tuned operator on a CPU."""
-    operator = _EdgeSums.apply if is_tuned_for(row) else plain_edge_sums
-    return operator(row, column, row_weight, column_weight, slope)
+    """`plain_edge_sums`, in its fastest form for the device and the sizes."""
+    if is_tuned_for(row):
+        return _EdgeSums.apply(row, column, row_weight, column_weight, slope)
+    _, n_regions, outputs = row_weight.shape
+    if n_regions < REGIONS_PER_OUTPUT_TO_SORT * outputs:
+        return plain_edge_sums(row, column, row_weight, column_weight, slope)
+    return sorted_edge_sums(row, column, row_weight, slope), sorted_edge_sums(column, row, column_weight, slope)

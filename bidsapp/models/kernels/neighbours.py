@@ -1,6 +1,7 @@
 """Sum, maximum and minimum over each node's neighbours, followed by a linear layer, without edge messages."""
 
 import math
+from collections.abc import Callable
 from dataclasses import dataclass
 from functools import cache, cached_property
 from typing import Any
@@ -13,6 +14,7 @@ from torch import Tensor
 from bidsapp.core.arrays import Array
 from bidsapp.models.kernels.compiling import as_array, compiled_for, is_tuned_for
 from bidsapp.models.kernels.lanes import load, spread, store, where_greater
+from bidsapp.models.kernels.tensor_forms import ranked_extremes
 
 _CHUNK_VALUES = 60_000  # Node features that are aggregated at a time, so that they stay in the cache for the product.
 
@@ -48,21 +50,22 @@ class Graphs:
         return starts, targets
 
 
-def plain_neighbour_layer(nodes: Tensor, graphs: Graphs, weight: Tensor, mean: bool) -> Tensor:
+def plain_extremes(values: Tensor, adjacency: Tensor) -> tuple[Tensor, Tensor]:
+    """The definition: the largest and the smallest of each node's neighbours' `values` (graphs x N x features)."""
+    barred = adjacency.log()[..., None]
+    return (values[:, None] + barred).max(dim=2).values, (values[:, None] - barred).min(dim=2).values
+
+
+def plain_neighbour_layer(
+    nodes: Tensor, graphs: Graphs, weight: Tensor, mean: bool, extremes: Callable[..., Any] = plain_extremes
+) -> Tensor:
     """The definition: [sum, max, min] @ weight.T for nodes x features. With `mean`, the sum is over the degree."""
     adjacency = graphs.adjacency.to(nodes)
     by_graph = nodes.unflatten(0, adjacency.shape[:2])
-
-    def largest(values: Tensor) -> Tensor:
-        # Only the winners are differentiated, so graphs x N x N x features is never kept.
-        with torch.no_grad():
-            winners = (values[:, None] + adjacency.log()[..., None]).argmax(dim=2)
-        return values.gather(1, winners)
-
     sums = adjacency @ by_graph
     if mean:
         sums = sums / adjacency.sum(dim=2, keepdim=True)
-    pooled = torch.cat([sums, largest(by_graph), -largest(-by_graph)], dim=2)
+    pooled = torch.cat([sums, *extremes(by_graph, adjacency)], dim=2)
     return pooled.flatten(0, 1) @ weight.T
 
 
@@ -149,6 +152,7 @@ class _NeighbourLayer(torch.autograd.Function):
 
 
 def neighbour_layer(nodes: Tensor, graphs: Graphs, weight: Tensor, mean: bool) -> Tensor:
-    """`plain_neighbour_layer`, by the tuned operator on a CPU."""
-    operator = _NeighbourLayer.apply if is_tuned_for(nodes) else plain_neighbour_layer
-    return operator(nodes, graphs, weight, mean)
+    """`plain_neighbour_layer`, in its fastest form for the device."""
+    if is_tuned_for(nodes):
+        return _NeighbourLayer.apply(nodes, graphs, weight, mean)
+    return plain_neighbour_layer(nodes, graphs, weight, mean, extremes=ranked_extremes)
