@@ -1,4 +1,4 @@
-"""The default study of 500 and of 5,000 simulated people, with signals on the two default atlases."""
+"""The default study of 500 and of 5,000 simulated people, with signals on three atlases, in one split."""
 
 import tempfile
 from pathlib import Path
@@ -15,14 +15,17 @@ from bidsapp.simulation.studies import TR, draw_cohort, neural_signals
 
 
 def write_cohort(root, count):
-    """The second atlas is a noisy copy of the first."""
+    """The other atlases are noisy copies of the first."""
     design, random = Simulation(participants=count, sites=20, volumes=200, effect_size=0.4), np.random.default_rng(0)
     people, table = draw_cohort(design)
     start_dataset(root, "simulated")
+    others = {"HarvardOxford": harvard_oxford().regions, "Fine": [f"r{number}" for number in range(200)]}
     for person in people:
         first = neural_signals(design, person)
-        second = (first + 0.5 * random.standard_normal(first.shape))[:, : len(harvard_oxford().regions)]
-        atlases = {one.name: (one.regions, x.round(4)) for one, x in ((aal(), first), (harvard_oxford(), second))}
+        atlases = {"AAL": (aal().regions, first.round(4))}
+        for name, regions in others.items():
+            copies = first[:, np.arange(len(regions)) % first.shape[1]]
+            atlases[name] = regions, (copies + 0.5 * random.standard_normal(copies.shape)).round(4)
         write_signals(root, person.label, Signals(atlases), {"RepetitionTime": TR})
     write_table(root / "participants.tsv", table)
 
@@ -31,4 +34,4 @@ def run():
     for count in (500, 5000):
         with tempfile.TemporaryDirectory() as scratch:
             write_cohort(bids := Path(scratch, "bids"), count)
-            yield from whole_study(f"people={count} atlases=2", bids, scratch)
+            yield from whole_study(f"people={count} atlases=3", bids, scratch, "--repeats", 1, "--mem-mb", 12_000)

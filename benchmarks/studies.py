@@ -12,11 +12,11 @@ def training_seconds(output):
     return 3600 * hours + 60 * minutes + seconds
 
 
-def whole_study(size, bids, scratch):
+def whole_study(size, bids, scratch, *options):
     output = Path(scratch, "output")
     for level in ("check", "participant"):
         yield timed_command(f"{level} {size}", [*RESTDX, bids, output, level])
-    yield (group := timed_command(f"group {size}", [*RESTDX, bids, output, "group", "--device", "cpu"]))
+    yield (group := timed_command(f"group {size}", [*RESTDX, bids, output, "group", "--device", "cpu", *options]))
     training = training_seconds(output)
     rest = {"case": f"group apart from training {size} baseline=training", "ours_s": group["ours_s"] - training}
     yield group | rest | {"baseline_s": training}

@@ -1,11 +1,12 @@
 """Run independent tasks on the cores and GPUs that the job was given, with progress and an ETA."""
 
+import math
+import operator
 import os
 import tempfile
 import time
-import warnings
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from concurrent.futures import BrokenExecutor, Future, as_completed
+from concurrent.futures import BrokenExecutor, Future, ThreadPoolExecutor, as_completed
 from contextlib import ExitStack, suppress
 from dataclasses import dataclass
 from datetime import timedelta
@@ -13,6 +14,7 @@ from pathlib import Path
 from typing import Any, TypeVar
 
 import joblib
+from joblib.externals.loky import process_executor
 from rich.console import Console
 from rich.progress import BarColumn, Progress, TextColumn
 
@@ -120,6 +122,8 @@ def with_progress(title: str, finished: Iterable[tuple[float, Result]], costs: S
 
 def _run_one(cost: float, function: Callable[..., Result], arguments: tuple[Any, ...]) -> tuple[float, Result]:
     tune_memory()
+    # loky takes a worker that has grown by 300 MB for a leak, and replaces it. Loading PyTorch again takes seconds.
+    process_executor._MAX_MEMORY_LEAK_SIZE = math.inf
     return cost, function(*arguments)
 
 
@@ -140,8 +144,6 @@ def _on_cores(
 
 def _watched(title: str, finished: Iterable[tuple[float, Result]], costs: Sequence[float]) -> Iterator[Result]:
     """`with_progress`, for results that come from workers."""
-    # Between two tasks, loky replaces a worker that has grown by 300 MB, as one does on loading PyTorch.
-    warnings.filterwarnings("ignore", message="A worker stopped while some jobs were given to the executor")
     try:
         yield from with_progress(title, finished, costs)
     except BrokenExecutor:
@@ -167,6 +169,22 @@ def run_tasks(
     if tasks:
         costs = costs or [1.0] * len(tasks)
         yield from _watched(title, _on_cores(function, tasks, costs, workers, scratch), costs)
+
+
+def memory_mapped(value: Result, path: Path) -> Result:
+    """`value` with its arrays moved to a file. Workers then map that file, and need no copy of their own."""
+    joblib.dump(value, path)
+    return joblib.load(path, mmap_mode="r")
+
+
+def side_by_side(workers: int, *calls: Callable[[], Any]) -> list[Any]:
+    """The result of each call. They run on threads, which suits a few long NumPy computations on the same data.
+
+    >>> side_by_side(2, lambda: "first", lambda: "second")
+    ['first', 'second']
+    """
+    with ThreadPoolExecutor(workers) as threads:
+        return list(threads.map(operator.call, calls))
 
 
 def _make_file(function: Callable[..., None], task: FileTask) -> None:

@@ -71,9 +71,11 @@ def separable_covariates(sites: Array, covariates: Array) -> NDArray[np.bool_]:
 
 
 def _with_column_means(X: Array) -> Array:
-    """`X` with each NaN replaced by its column's mean."""
-    missing = np.isnan(X)
-    return np.where(missing, column_means(X), X) if missing.any() else X
+    """Replace each NaN by its column's mean, in `X` itself."""
+    incomplete = np.flatnonzero(np.isnan(X.sum(axis=0)))
+    columns = X[:, incomplete]
+    X[:, incomplete] = np.where(np.isnan(columns), column_means(columns), columns)
+    return X
 
 
 @dataclass(repr=False, eq=False)

@@ -131,6 +131,11 @@ class Connectomes:
         """An object array with each scan's list of runs, which is empty if it has no usable window."""
         return np.concatenate([part.unpack() for part in self.dynamic])
 
+    @property
+    def has_windows(self) -> Array:
+        """For each scan, whether it has a usable window."""
+        return np.concatenate([np.isin(np.arange(part.n_scans), part.runs[:, 0]) for part in self.dynamic])
+
     @cached_property
     def static_checksum(self) -> str:
         """Of `edges`."""

@@ -117,11 +117,9 @@ class FeatureSet:
         edges = np.asarray(connectomes.edges)
         if not has_windows(self.representation):
             return edges, np.asarray(~np.isnan(edges).all(axis=1))
-        scans = connectomes.dynamic_scans()
-        has_runs = np.array([bool(runs) for runs in scans])
         if self.representation == "dynamic":
-            return scans, has_runs
-        return edges, has_runs
+            return connectomes.dynamic_scans(), connectomes.has_windows
+        return edges, connectomes.has_windows
 
     def preparation(self, harmonize: bool) -> Preparation:
         """The steps, not yet fitted."""

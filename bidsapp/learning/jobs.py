@@ -57,8 +57,8 @@ class Job:
 
 
 def training_memory_mb(n_scans: int, n_regions: int, features_mb: float) -> tuple[float, float]:
-    """Roughly, for each worker and beside them. The features are held once more, for the workers to share."""
-    return 700 + 12 * n_scans * n_regions**2 / 1e6, 600 + 2 * features_mb
+    """Roughly, for each worker and beside them. The edges are held once more, for the workers to share."""
+    return 700 + 12 * n_scans * n_regions**2 / 1e6, 600 + 1.2 * features_mb
 
 
 def memory_mb_for(n_scans: int, connectomes: dict[str, Connectomes]) -> tuple[float, float]:

@@ -3,6 +3,7 @@
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
+from tempfile import TemporaryDirectory
 
 import pandas as pd
 
@@ -11,7 +12,7 @@ from bidsapp.analysis.performance import subgroup_factors
 from bidsapp.analysis.validation import Validation, validate
 from bidsapp.cohort.asked_columns import asked_columns
 from bidsapp.cohort.assembly import Cohort
-from bidsapp.compute.parallel import count_workers
+from bidsapp.compute.parallel import count_workers, memory_mapped
 from bidsapp.core.options import Settings
 from bidsapp.core.runtime import log, log_to
 from bidsapp.core.storage import remove_partials
@@ -62,16 +63,18 @@ def plan_from(source: FeatureSource, settings: Settings) -> tuple[Settings, Plan
 def run_validation(source: FeatureSource, settings: Settings, plan: Plan) -> tuple[Cohort, Validation, list[str]]:
     """Train, score, test and explain. Also gives the cohort with its duplicates linked, and the cautions so far."""
     log.info("%s", cohort_in_words(plan.cohort))
-    cohort, experiment, cautions = _set_up(source, settings, plan)
-    for caution in cautions:
-        log.warning("%s", caution)
+    settings.work.mkdir(parents=True, exist_ok=True)
+    with TemporaryDirectory(dir=settings.work, ignore_cleanup_errors=True) as scratch:
+        cohort, experiment, cautions = _set_up(source, settings, plan, Path(scratch))
+        for caution in cautions:
+            log.warning("%s", caution)
 
-    workers = _workers(settings, experiment)
-    train_here = partial(train, workers=workers, work_dir=settings.work, cluster=settings.cluster)
-    trained = train_here(experiment)
-    asked = asked_columns(cohort.phenotypes, settings.study.subgroups)
-    validation = validate(trained, subgroup_factors(cohort.samples, cohort.variables, asked))
-    curve = learning_curve(trained, validation.scorer, train_here) if settings.protocol.learning_curve else None
+        workers = _workers(settings, experiment)
+        train_here = partial(train, workers=workers, work_dir=settings.work, cluster=settings.cluster)
+        trained = train_here(experiment)
+        asked = asked_columns(cohort.phenotypes, settings.study.subgroups)
+        validation = validate(trained, subgroup_factors(cohort.samples, cohort.variables, asked))
+        curve = learning_curve(trained, validation.scorer, train_here) if settings.protocol.learning_curve else None
     validation.tables["learningcurve"] = pd.DataFrame(curve)
     remove_partials(settings.work / "jobs")
     return cohort, validation, cautions
@@ -82,12 +85,17 @@ def _workers(settings: Settings, experiment: Experiment) -> int:
     return count_workers(settings.nprocs, settings.mem_mb, *memory_mb)
 
 
-def _set_up(source: FeatureSource, settings: Settings, plan: Plan) -> tuple[Cohort, Experiment, list[str]]:
+def _set_up(
+    source: FeatureSource, settings: Settings, plan: Plan, scratch: Path
+) -> tuple[Cohort, Experiment, list[str]]:
     """Load the features, and settle what depends on them: duplicate scans, and which models can be trained."""
     protocol = settings.protocol
     cohort = plan.cohort
     needs_windows = any(model.reads_windows for model in plan.models)
     connectomes = source.load(settings, cohort.scans, plan.atlases, settings.recipe.window if needs_windows else 0)
+    for number, atlas in enumerate(plan.atlases):  # The windows are most of a cohort's memory.
+        windows = memory_mapped(connectomes[atlas].dynamic, scratch / str(number))
+        connectomes[atlas] = replace(connectomes[atlas], dynamic=windows)
 
     samples, ledger, notes_on_copies = source.link_duplicates(cohort.scans, cohort.samples, cohort.ledger, connectomes)
     cohort = replace(cohort, samples=samples, ledger=ledger)

@@ -15,6 +15,7 @@ from bidsapp.analysis.severity import severity_table
 from bidsapp.analysis.validation import Validation
 from bidsapp.cohort.assembly import Cohort
 from bidsapp.cohort.split_table import split_table
+from bidsapp.compute.parallel import side_by_side
 from bidsapp.connectome.atlases import AnyAtlas, Atlas
 from bidsapp.core.arrays import Array
 from bidsapp.core.names import AnalysisFiles
@@ -38,10 +39,13 @@ def write_results(
     connectomes = experiment.connectomes
     atlases = stored_atlases(cohort.scans, connectomes)
     harmonize = settings.protocol.harmonize == "combat"
-    harmonised, site_effect = connectivity.harmonise_everyone(samples, connectomes, harmonize)
     regions = _regions(connectomes, atlases)
-    quality, quality_curves = quality_tables(cohort, connectomes, regions)
-    biology = _biology(validation, regions, settings.protocol.seed)
+    biology, (harmonised, site_effect), (quality, quality_curves) = side_by_side(
+        workers,
+        lambda: _biology(validation, regions, settings.protocol.seed),
+        lambda: connectivity.harmonise_everyone(samples, connectomes, harmonize),
+        lambda: quality_tables(cohort, connectomes, regions),
+    )
 
     sites = {"site": samples.sites.astype(object)} if cohort.site_source else {}
     tables = validation.tables | quality
