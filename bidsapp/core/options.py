@@ -161,7 +161,9 @@ class Training:
     epochs: int | None = option(None, "Most epochs for every network. Default: each model's own.", within=(1, 10_000))
     set: tuple[str, ...] = option((), "Hyperparameters, such as brainnetcnn.rate=1e-4; see docs/options.md.")
     seed: int = option(0, "Seed of the splits and of every model.", within=(0, 2**32 - 1))
-    device: Literal["auto", "cpu", "cuda"] = option("auto", "Where networks train.")
+    device: Literal["auto", "cpu", "cuda"] = option(
+        "auto", "Where networks train. auto takes a GPU if there is one and a network trains long."
+    )
 
 
 @dataclass(frozen=True)

@@ -27,10 +27,14 @@ STACK_SIZE = 25
 
 
 def choose_device(choice: str, models: list[Model], cluster: Cluster) -> Literal["cpu", "cuda"]:
-    """Where networks train, for a `choice` of auto, cpu or cuda."""
+    """Where networks train, for a `choice` of auto, cpu or cuda.
+
+    The default networks take some dozens of updates. Most of their time goes into preparing features and fitting
+    ridges, which is work for cores. So auto takes a GPU only for a network that trains long.
+    """
     if cluster.executor == "slurm":
         return "cuda" if device_on_nodes(choice, cluster) == "cuda" else "cpu"
-    if choice == "cpu" or (choice == "auto" and not any(model.is_network for model in models)):
+    if choice == "cpu" or (choice == "auto" and not any(model.trains_long for model in models)):
         return "cpu"
     return gpus.choose_device(choice)
 
@@ -84,7 +88,7 @@ def _teams(jobs: list[Job]) -> list[list[Job]]:
     for job in jobs:
         features = job.component.features.prepared
         key: Hashable = job
-        if job.stacked and job.component.model.starts_at_random:
+        if job.stacked and job.component.model.trains_long:
             n_stacked[job.component] += len(job.members) * len(job.samples.target.outcome_names)
             key = features, math.ceil(n_stacked[job.component] / STACK_SIZE)
         elif REAL_LABELS in job.labelings and len(job.members) == job.protocol.inner_folds:

@@ -150,6 +150,13 @@ class Model:
         return self.is_network and not self.make().starts_from_ridge
 
     @property
+    def trains_long(self) -> bool:
+        """Whether it is a network that is more than fine-tuned, so that its updates are most of its time."""
+        if not self.is_network:
+            return False
+        return self.starts_at_random or bool(self.arguments.get("epochs") or self.arguments.get("steps"))
+
+    @property
     def reads_windows(self) -> bool:
         """Whether it needs signals and dynamic graphs."""
         return has_windows(self.representation)

@@ -8,6 +8,9 @@ import pytest
 from bidsapp.compute import gpus, parallel
 from bidsapp.compute.parallel import FileTask, count_workers, make_files
 from bidsapp.core.errors import UsageError
+from bidsapp.core.options import Cluster, Training
+from bidsapp.learning.running import choose_device
+from bidsapp.models.registry import choose_models
 
 
 def test_workers_keep_to_slurms_grant_and_to_memory(monkeypatch):
@@ -57,6 +60,23 @@ def test_a_gpu_that_is_seen_but_cannot_compute_is_not_chosen(monkeypatch):
     assert gpus.choose_device("auto") == "cpu"
     with pytest.raises(UsageError, match="cannot compute on any GPU"):
         gpus.choose_device("cuda")
+
+
+@pytest.mark.parametrize(
+    ("choice", "options", "expected"),
+    [
+        ("auto", {}, "cpu"),
+        ("cuda", {}, "cuda"),
+        ("auto", {"form": "paper"}, "cuda"),
+        ("auto", {"epochs": 30}, "cuda"),
+        ("auto", {"models": ("svm",), "epochs": 30}, "cpu"),
+        ("cpu", {"form": "paper"}, "cpu"),
+    ],
+)
+def test_auto_takes_a_gpu_for_networks_that_train_long(monkeypatch, choice, options, expected):
+    monkeypatch.setattr(gpus, "named_gpus", lambda: ["0"])
+    monkeypatch.setattr(gpus, "working_gpus", lambda: ["0"])
+    assert choose_device(choice, choose_models(Training(**options)), Cluster()) == expected
 
 
 @pytest.mark.parametrize(("named", "expected"), [("3,5,-1", ["3", "5"]), (None, ["0", "1"])])

@@ -159,7 +159,7 @@ def test_an_epoch_never_waits_for_the_device_and_its_operations_do_not_grow_with
 def test_an_analysis_gives_the_same_scores_when_it_is_stacked(variant, expected_sizes, monkeypatch):
     """A fold's members form a stack. Networks that train long, from a random start, are stacked across folds too."""
     cohort = make_samples(LABELS), make_connectomes(SIGNALS, window=20)
-    options = {"folds": 2, "inner_folds": 2, "repeats": 2, "set": ("brainnetcnn.steps=4", "depressiongraph.steps=4")}
+    options = {"folds": 2, "inner_folds": 2, "repeats": 2, "epochs": 4 if variant else 0}
     options["models"] = (f"brainnetcnn{variant}", f"depressiongraph{variant}", "linear")
     alone = trained(*cohort, **options).predictions()
     sizes = []
