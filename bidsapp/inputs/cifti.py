@@ -22,14 +22,7 @@ from bidsapp.inputs.preprocessed import PreprocessedReader, find_confounds
 from bidsapp.inputs.reader import choices_by_name
 from bidsapp.inputs.runs import Run
 from bidsapp.inputs.sidecars import is_same_tr, require_tr
-from bidsapp.inputs.timeseries import (
-    PTSERIES,
-    atlas_label,
-    choose_among_tables,
-    parcellation_among,
-    tables_by_atlas,
-    with_other_atlases,
-)
+from bidsapp.inputs.timeseries import PTSERIES, TableReader, atlas_label, choose_among_tables, parcellation_among
 
 # Undenoised signals (volumes x regions), and the share of each region that has data.
 Extracted = tuple[NDArray[np.float64], NDArray[np.float64]]
@@ -133,15 +126,10 @@ class DenseReader(CiftiReader):
         return parcel_means(self.headers[self.bold], atlases)
 
 
-class ParcelReader(CiftiReader):
+class ParcelReader(TableReader, CiftiReader):
     """A run as `*.ptseries.nii` beside fMRIPrep's confounds. Each file brings its own atlas.
 
     A ptseries without a confounds table is taken to be denoised, and is read like any time series.
-
-    Attributes
-    ----------
-    tables
-        The file of each chosen atlas.
     """
 
     kind = "ptseries"
@@ -150,8 +138,6 @@ class ParcelReader(CiftiReader):
 
     def __init__(self, run: Run, settings: Settings, atlases: Mapping[str, Sequence[str]]) -> None:
         super().__init__(run, settings, atlases)
-        self.tables = tables_by_atlas(run, self.atlases)
-        self.atlases = list(self.tables)
         self.bold = self.data_files[0]
 
     @classmethod
@@ -174,14 +160,6 @@ class ParcelReader(CiftiReader):
         names = choose_among_tables(runs, choices)
         # If no file is sound, loading any of them says why.
         return {name: parcellation_among(runs, name) or any_file[name] for name in names}
-
-    @property
-    def data_files(self) -> list[Path]:
-        return list(self.tables.values())
-
-    @property
-    def watched_files(self) -> list[Path]:
-        return with_other_atlases(self.inputs, self.run)
 
     def check_atlases(self, atlases: Sequence[AnyAtlas]) -> None:
         for atlas in atlases:

@@ -1,9 +1,8 @@
 """Connectivity matrices without their signals, as `restdx-data import` writes them."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
-from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -11,13 +10,12 @@ from numpy.typing import NDArray
 
 from bidsapp.connectome.matrices import as_correlations
 from bidsapp.core.errors import BadDataError
-from bidsapp.core.options import Recipe, Settings
+from bidsapp.core.options import Recipe
 from bidsapp.core.parsing import options_of
 from bidsapp.core.storage import digest
-from bidsapp.inputs.reader import Reader
 from bidsapp.inputs.runs import Run
 from bidsapp.inputs.sidecars import metadata_of
-from bidsapp.inputs.timeseries import choose_among_tables, tables_by_atlas, with_other_atlases
+from bidsapp.inputs.timeseries import TableReader, choose_among_tables
 from bidsapp.tables.square import read_square
 
 
@@ -40,36 +38,17 @@ class Matrix:
         return int(np.isnan(self.r).all(axis=0).sum())
 
 
-class MatrixReader(Reader):
-    """A run that is only a table of Pearson r for each atlas. It has no volumes, motion or windows.
-
-    Attributes
-    ----------
-    tables
-        The file of each chosen atlas.
-    """
+class MatrixReader(TableReader):
+    """A run that is only a table of Pearson r for each atlas. It has no volumes, motion or windows."""
 
     kind = "matrices"
     pattern = r"_(?:atlas|seg)-[a-zA-Z0-9]+_[^/]*pearsoncorrelation_relmat\.tsv"
     uses_atlas_images = False
     never_applied = tuple(options_of(Recipe))
 
-    def __init__(self, run: Run, settings: Settings, atlases: Mapping[str, Sequence[str]]) -> None:
-        super().__init__(run, settings, atlases)
-        self.tables = tables_by_atlas(run, self.atlases)
-        self.atlases = list(self.tables)
-
     @classmethod
     def choose_atlases(cls, runs: Sequence[Run], choices: Sequence[str]) -> dict[str, str | None]:
         return choose_among_tables(runs, choices)
-
-    @property
-    def data_files(self) -> list[Path]:
-        return list(self.tables.values())
-
-    @property
-    def watched_files(self) -> list[Path]:
-        return with_other_atlases(self.inputs, self.run)
 
     def denoising(self) -> str | None:
         """How the signals behind the matrices were denoised, if the sidecar says."""

@@ -114,7 +114,7 @@ def _filter_example(first: Path, second: Path) -> str:
     return '{"bold": {' + ", ".join(f'"{key}": null' for key in sorted(other.keys() - own.keys())) + "}}"
 
 
-def tables_by_atlas(run: Run, atlases: Sequence[str]) -> dict[str, Path]:
+def _tables_by_atlas(run: Run, atlases: Sequence[str]) -> dict[str, Path]:
     """The one table of each of the `atlases` that the run has. Text is taken before CIFTI, as XCP-D writes both."""
     found = defaultdict(list)
     for path in run.files:
@@ -134,18 +134,37 @@ def tables_by_atlas(run: Run, atlases: Sequence[str]) -> dict[str, Path]:
     return tables
 
 
-def with_other_atlases(inputs: Sequence[Path], run: Run) -> list[Path]:
-    """Also the run's tables that are not chosen now. They may have features from earlier, or may not be fetched."""
-    return sorted({*inputs, *(path for path in run.files if not is_absent(path))})
-
-
-class TimeSeriesReader(Reader):
-    """A run of denoised signals. restdx only censors them, and makes connectivity and windows.
+class TableReader(Reader):
+    """A run that comes as a file for each atlas.
 
     Attributes
     ----------
     tables
-        The file of each chosen atlas: a TSV with a row per volume, or a CIFTI ptseries.
+        The file of each chosen atlas.
+    """
+
+    def __init__(self, run: Run, settings: Settings, atlases: Mapping[str, Sequence[str]]) -> None:
+        super().__init__(run, settings, atlases)
+        self.tables = _tables_by_atlas(run, self.atlases)
+        self.atlases = list(self.tables)
+
+    @property
+    def data_files(self) -> list[Path]:
+        return list(self.tables.values())
+
+    @property
+    def watched_files(self) -> list[Path]:
+        """Also the tables that are not chosen now. They may have features from earlier, or may not be fetched."""
+        return sorted({*self.inputs, *(path for path in self.run.files if not is_absent(path))})
+
+
+class TimeSeriesReader(TableReader):
+    """A run of denoised signals. restdx only censors them, and makes connectivity and windows.
+
+    Each of its tables is a TSV with a row per volume, or a CIFTI ptseries.
+
+    Attributes
+    ----------
     motion_table
         A table with FD or with the six motion parameters, if there is one.
     outliers_table
@@ -159,8 +178,6 @@ class TimeSeriesReader(Reader):
 
     def __init__(self, run: Run, settings: Settings, atlases: Mapping[str, Sequence[str]]) -> None:
         super().__init__(run, settings, atlases)
-        self.tables = tables_by_atlas(run, self.atlases)
-        self.atlases = list(self.tables)
         self.regions_of_images = {name: regions for name, regions in atlases.items() if regions}
         self.motion_table = self.find_motion_table()
         self.outliers_table = find_companion(self.data_files[0], r"outliers\.tsv")
@@ -179,10 +196,6 @@ class TimeSeriesReader(Reader):
         return find_companion(self.data_files[0], r"motion\.tsv")
 
     @property
-    def data_files(self) -> list[Path]:
-        return list(self.tables.values())
-
-    @property
     def companions(self) -> list[Path]:
         """The files that all atlases of the run share."""
         return [path for path in (self.motion_table, self.outliers_table) if path]
@@ -190,10 +203,6 @@ class TimeSeriesReader(Reader):
     @property
     def inputs(self) -> list[Path]:
         return [*self.data_files, *self.companions]
-
-    @property
-    def watched_files(self) -> list[Path]:
-        return with_other_atlases(self.inputs, self.run)
 
     @cached_property
     def metadata(self) -> dict[str, dict[str, Any]]:
