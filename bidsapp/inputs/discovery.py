@@ -4,7 +4,6 @@ import re
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Sequence
 from dataclasses import replace
-from itertools import islice
 from pathlib import Path
 
 from bidsapp.connectome.atlas_sources import expand_datasets
@@ -110,8 +109,8 @@ def _nothing_usable(root: Path, selection: Selection) -> NothingSelectedError:
     if not people:
         return NothingSelectedError(f"{message} It has no sub-* folders, only: {listing(names_in(root), 8)}.")
     message += f" Its participants are: {listing(person.name for person in people)}."
-    selected = islice((person for person in people if not labels or person.name in labels), PEOPLE_DESCRIBED)
-    return NothingSelectedError(message + _describe_files(list(selected)))
+    selected = [person for person in people if not labels or person.name in labels]
+    return NothingSelectedError(message + _describe_files(selected))
 
 
 def find_runs(root: Path, selection: Selection, atlases: Sequence[str] = ()) -> list[Run]:
