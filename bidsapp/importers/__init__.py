@@ -1,1 +1,1 @@
-"""One module for each foreign format that `restdx-data import` converts."""
+"""`restdx-data import`: recognise a foreign format, read it, and write it as a BIDS data set."""

@@ -69,6 +69,11 @@ class SourceRun:
     read: Callable[[], Signals | Matrices]
     entities: str = REST
 
+    @property
+    def name(self) -> str:
+        """Such as sub-01_task-rest."""
+        return f"{self.participant}_{self.entities}"
+
 
 @dataclass(frozen=True)
 class Download:

@@ -11,6 +11,7 @@ import pandas as pd
 from numpy.typing import NDArray
 
 from bidsapp.connectome.atlases import harvard_oxford_maps
+from bidsapp.connectome.confounds import FD_COLUMNS
 from bidsapp.connectome.images import MAX_VOLUMES
 from bidsapp.connectome.matrices import Scale, as_correlations
 from bidsapp.core.data_options import Import
@@ -30,7 +31,7 @@ from bidsapp.importers.download import (
     visible,
 )
 from bidsapp.importers.layouts import find_phenotypes
-from bidsapp.inputs.timeseries import FD_COLUMNS, check_shape
+from bidsapp.inputs.timeseries import check_shape
 from bidsapp.tables.columns import find_column
 from bidsapp.tables.numeric import read_matrix
 from bidsapp.tables.square import is_matrix, read_square

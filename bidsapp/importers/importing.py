@@ -16,6 +16,7 @@ from bidsapp.core.storage import digest, read_json, write_array, write_bytes, wr
 from bidsapp.derivatives.folder import describe_dataset
 from bidsapp.importers.download import REST, Download, Matrices, Signals, SourceRun
 from bidsapp.importers.provenance import prepare_import
+from bidsapp.inputs.sidecars import TR_LIMITS_S
 from bidsapp.tables.columns import find_column, numbers, require_column
 from bidsapp.tables.text import read_table
 from bidsapp.tables.values import spelled_as
@@ -43,11 +44,8 @@ def write_signals(
         write_array(files.named("motion.tsv"), np.column_stack(list(signals.motion.values())), list(signals.motion))
 
 
-def write_matrices(
-    root: Path, participant: str, matrices: Matrices, sidecar: dict[str, Any], entities: str = REST
-) -> None:
+def _write_matrices(files: RunFiles, matrices: Matrices, sidecar: dict[str, Any]) -> None:
     """Write one run that has no signals: a table of Pearson r with its sidecar for each atlas."""
-    files = RunFiles(root, f"{participant}_{entities}")
     for atlas, (regions, r) in matrices.atlases.items():
         write_json(sidecar_of(files.correlation(atlas)), sidecar)
         write_array(files.correlation(atlas), r.round(7), regions, square=True)
@@ -60,10 +58,11 @@ def _convert(run: SourceRun, root: Path, sidecar: dict[str, Any]) -> tuple[str, 
     except RestdxError as error:
         return run.participant, error
     sidecar = sidecar | {"OriginalFiles": [path.name for path in run.files]}
-    RunFiles(root, f"{run.participant}_{run.entities}").remove_partial_files()
+    files = RunFiles(root, run.name)
+    files.remove_partial_files()
     with written_together():
         if isinstance(content, Matrices):
-            write_matrices(root, run.participant, content, sidecar, run.entities)
+            _write_matrices(files, content, sidecar)
         else:
             write_signals(root, run.participant, content, sidecar, run.entities)
     return run.participant, content.notes
@@ -74,7 +73,7 @@ def _repetition_times_by_site(path: Path) -> dict[str, float]:
     column = find_column(table, "RepetitionTime") or require_column(table, "tr", path)
     seconds = numbers(table[column], path)
     sites = table[require_column(table, "site", path)]
-    are_seconds = ((seconds > 0.01) & (seconds < 30)).all()
+    are_seconds = ((seconds > TR_LIMITS_S[0]) & (seconds < TR_LIMITS_S[1])).all()
     if not are_seconds or sites.isna().any() or sites.duplicated().any():
         raise BadDataError(f"{path} must have one row for each site, with its TR in seconds.")
     return dict(zip(sites, seconds.tolist(), strict=True))

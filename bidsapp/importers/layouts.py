@@ -9,7 +9,7 @@ from pathlib import Path
 from bidsapp.core.errors import BadDataError, UsageError, listing
 from bidsapp.core.names import bids_label, entities_of
 from bidsapp.importers.array_files import ARRAY_SUFFIXES
-from bidsapp.importers.download import visible
+from bidsapp.importers.download import REST, visible
 from bidsapp.tables.identifiers import loose
 
 TABLE_SUFFIXES = (".tsv", ".csv", ".txt", ".1D", ".xlsx")
@@ -188,5 +188,5 @@ def place_files(paths: Sequence[Path], listed: set[str]) -> list[PlacedFile]:
         if is_alone_in_folder:
             identifiers = [its_paths[0].parent.name]
         for path, identifier in zip(its_paths, identifiers, strict=True):
-            placed.append(PlacedFile(path, identifier, "task-rest", atlas))
+            placed.append(PlacedFile(path, identifier, REST, atlas))
     return placed

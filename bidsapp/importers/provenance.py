@@ -29,10 +29,6 @@ class Provenance(msgspec.Struct, rename="pascal"):
     runs: dict[str, Originals]
 
 
-def _name_of(run: SourceRun) -> str:
-    return f"{run.participant}_{run.entities}"
-
-
 def _read_provenance(path: Path) -> Provenance | None:
     """None for a first import, for one of format 1, and if the file is damaged."""
     try:
@@ -62,7 +58,7 @@ def _holds_signals_of(root: Path, run: SourceRun) -> bool:
     """Whether the data set at `root` has this run with these very values."""
     with suppress(RestdxError):
         for atlas, (_, values) in run.read().atlases.items():
-            _, stored = read_array(RunFiles(root, _name_of(run)).timeseries(atlas))
+            _, stored = read_array(RunFiles(root, run.name).timeseries(atlas))
             if stored.shape == values.shape and np.allclose(stored, values, equal_nan=True):
                 return True
     return False
@@ -100,7 +96,7 @@ def prepare_import(root: Path, download: Path, runs: Sequence[SourceRun]) -> Non
     current = {}
     for run in runs:
         names = [os.path.relpath(path, download) for path in run.files]
-        current[_name_of(run)] = {name: checksum_now(name) or "" for name in names}
+        current[run.name] = {name: checksum_now(name) or "" for name in names}
     in_use = {name for originals in current.values() for name in originals}
 
     path = root / "code" / "imported.json"
@@ -119,7 +115,7 @@ def prepare_import(root: Path, download: Path, runs: Sequence[SourceRun]) -> Non
         stale = earlier.runs.keys() - kept.keys()
     else:
         imported = _imported_runs(root)
-        again = [run for run in runs if _name_of(run) in imported]
+        again = [run for run in runs if run.name in imported]
         is_same = not imported or any(_holds_signals_of(root, run) for run in again[:PEOPLE_COMPARED])
         stale = imported - current.keys()
     if not is_same and _imported_runs(root):

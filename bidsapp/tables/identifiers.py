@@ -6,6 +6,8 @@ from collections.abc import Iterable
 
 import pandas as pd
 
+from bidsapp.core.names import bids_label
+
 _PREFIX = re.compile(r"^(sub|ses)[-_]", re.IGNORECASE)
 # Also sub01, "sub 01" and sub-sub-01, but not the start of a word such as "subject".
 _LOOSE_PREFIXES = re.compile(r"^(?:(?:sub|ses)[-_ ]?(?=\d)|(?:sub|ses)[-_])+", re.IGNORECASE)
@@ -20,7 +22,7 @@ def label_of(identifier: str) -> str:
     """
     bare = _PREFIX.sub("", identifier)
     numbers_apart = re.sub(r"(?<=\d)[^a-zA-Z0-9]+(?=\d)", "x", bare)
-    return re.sub(r"[^a-zA-Z0-9]", "", numbers_apart)
+    return bids_label(numbers_apart)
 
 
 def loose(identifier: str) -> str:
