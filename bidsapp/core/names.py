@@ -164,6 +164,11 @@ class RunFiles(ScanFiles):
         return self.named(f"atlas-{atlas}_stat-coverage_bold.tsv")
 
 
+def recipe_file(root: Path) -> Path:
+    """The one recipe of the folder's features."""
+    return root / "code" / "recipe.json"
+
+
 def participant_report(root: Path, participant: str) -> Path:
     """One person's page."""
     return root / f"{participant}.html"

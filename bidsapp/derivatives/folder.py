@@ -7,6 +7,7 @@ from typing import Any
 from bidsapp import __version__
 from bidsapp.core.errors import CannotWriteError
 from bidsapp.core.integrity import is_whole
+from bidsapp.core.names import recipe_file
 from bidsapp.core.storage import read_json, remove_partials, write_json, write_text
 from bidsapp.derivatives.formats import FORMAT_VERSION, check_format
 
@@ -42,7 +43,7 @@ _RESERVED = ("sub-*", "tpl-*", "atlas-*", "quality.html")
 
 
 def _has_features(root: Path) -> bool:
-    return (root / "code" / "recipe.json").exists()
+    return recipe_file(root).exists()
 
 
 def own_description(root: Path) -> dict[str, Any]:

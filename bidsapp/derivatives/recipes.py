@@ -6,7 +6,7 @@ from typing import Any
 
 from bidsapp.core.errors import UsageError
 from bidsapp.core.integrity import is_whole
-from bidsapp.core.names import finished_runs
+from bidsapp.core.names import finished_runs, recipe_file
 from bidsapp.core.options import Recipe
 from bidsapp.core.parsing import flag_of, typed_values
 from bidsapp.core.storage import read_json, write_json
@@ -33,14 +33,10 @@ def recipe_changes(old: Recipe, new: Recipe) -> str:
     return "; ".join(changes)
 
 
-def _recipe_file(root: Path) -> Path:
-    return root / "code" / "recipe.json"
-
-
 def recipe_conflict(root: Path, recipe: Recipe) -> str:
     """How the recipe of the folder's features differs from `recipe`; empty if it does not, or if there are none."""
-    if is_whole(_recipe_file(root)):
-        changes = recipe_changes(recipe_from(read_json(_recipe_file(root))), recipe)
+    if is_whole(recipe_file(root)):
+        changes = recipe_changes(recipe_from(read_json(recipe_file(root))), recipe)
         return changes if changes and finished_runs(root) else ""
     # The file is lost, but each run knows its recipe too.
     record = next(filter(None, map(readable_record, finished_runs(root))), None)
@@ -54,4 +50,4 @@ def claim_recipe(root: Path, recipe: Recipe, overwrite: bool) -> None:
         raise UsageError(
             f"{root} holds features made with {changes}. Choose another OUTPUT_DIR, or add --overwrite to replace them."
         )
-    write_json(_recipe_file(root), asdict(recipe))
+    write_json(recipe_file(root), asdict(recipe))
