@@ -130,16 +130,14 @@ def _with_lacking_classes(members: Array, samples: Samples) -> Array:
     return compared
 
 
-def subgroup_factors(
-    samples: Samples, variables: dict[str, Array], asked: dict[str, Array] | None = None
-) -> dict[str, Array]:
+def subgroup_factors(samples: Samples, variables: dict[str, Array], asked: dict[str, Array]) -> dict[str, Array]:
     """Each scan's site, sex, third of the cohort by age, and level of each column that was `asked` for.
 
     A level is None where it is unknown. A numeric column is cut into thirds, and small levels are pooled.
     """
     factors = {"site": samples.sites} if len(set(samples.sites)) > 1 else {}
     usual = {name: variables[name] for name in ("sex", "age") if name in variables}
-    for name, values in (usual | (asked or {})).items():
+    for name, values in (usual | asked).items():
         if pd.isna(values).all():
             continue
         factors[name] = _thirds(values) if values.dtype.kind == "f" else values

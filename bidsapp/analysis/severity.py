@@ -4,6 +4,7 @@ import numpy as np
 import pandas as pd
 from scipy import stats
 
+from bidsapp.analysis.intervals import Z95
 from bidsapp.analysis.statistics import pearson
 from bidsapp.connectome.connectivity import edge_ends
 from bidsapp.core.arrays import Array, column_means
@@ -29,7 +30,7 @@ def partial_spearman(X: Array, y: Array, covariates: Array) -> dict[str, Array]:
     rho = pearson(residuals(design, stats.rankdata(X, axis=0)), residuals(design, stats.rankdata(y)))
     rho = np.clip(rho, -0.999999, 0.999999)
     freedom = len(y) - np.linalg.matrix_rank(design) - 1
-    margin = stats.norm.ppf(0.975) * np.sqrt(1.06 / (freedom - 1))  # Fieller et al. (1957)
+    margin = Z95 * np.sqrt(1.06 / (freedom - 1))  # Fieller et al. (1957)
     t = rho * np.sqrt(freedom / (1 - rho**2))
     return {
         "rho": rho,

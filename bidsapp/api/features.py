@@ -10,7 +10,7 @@ import pandas as pd
 
 from bidsapp.api.arrays import ArraySource, edges_from_matrices, edges_from_signals, named_scans
 from bidsapp.core.arrays import Array
-from bidsapp.core.options import Selection, Settings
+from bidsapp.core.options import Settings
 from bidsapp.derivatives.scans import Scan, choose_atlases
 from bidsapp.learning.data import Connectomes
 from bidsapp.levels.feature_source import FeatureSource
@@ -81,7 +81,7 @@ def load_features(*folders: Path | str) -> Features:
 
 
 def _everything() -> Settings:
-    return Settings(bids_dir=Path(), output_dir=Path(), level="group", selection=Selection())
+    return Settings(bids_dir=Path(), output_dir=Path(), level="group")
 
 
 def _by_atlas(arrays: Any) -> dict[str, Any]:

@@ -11,6 +11,7 @@ from bidsapp.api.arguments import settings_for
 from bidsapp.api.features import Features
 from bidsapp.core.runtime import log
 from bidsapp.export import model as stored
+from bidsapp.export.compatibility import WINDOW_RECIPE
 from bidsapp.export.model_file import model_folder
 from bidsapp.levels.predict import score_cohort
 from bidsapp.reports.predict import cautions
@@ -45,7 +46,7 @@ class ExportedModel(stored.ExportedModel):
         The command's table of predictions. The rows to use are those whose `model` is "ensemble".
         """
         # Arrays are cut into windows as the training signals were.
-        windows = {name: getattr(self.description.recipe, name) for name in ("window", "stride", "edge_density")}
+        windows = {name: getattr(self.description.recipe, name) for name in WINDOW_RECIPE}
         with settings_for("predict", features, people, windows | options) as settings:
             _, outcome = score_cohort(features.source, settings, self, self.folder, explained=False)
         for caution in cautions(outcome):

@@ -70,11 +70,7 @@ def calibrated_scans(model: ExportedModel, samples: Samples, new_site: NewSite) 
 
 
 def predictions_table(
-    model: ExportedModel,
-    member_scores: Array,
-    samples: Samples,
-    calibrated: Array,
-    flags: list[str | None] | None = None,
+    model: ExportedModel, member_scores: Array, samples: Samples, calibrated: Array, flags: list[str | None]
 ) -> pd.DataFrame:
     """A line for each scan in each row of the model, from the raw scores of `apply_model`."""
     spreads = model.spreads(member_scores)
@@ -83,7 +79,8 @@ def predictions_table(
         columns = identities(samples) | {"site": samples.sites, "model": row[0], "atlas": row[1]}
         columns |= prediction_columns(predictions.called_only(calibrated), samples) | spreads[row]
         columns["calibrated"] = (calibrated & model.combiner.calibrated).astype(int)
-        parts.append(pd.DataFrame(columns if flags is None else columns | {"flags": flags}))
+        columns["flags"] = flags
+        parts.append(pd.DataFrame(columns))
     return pd.concat(parts, ignore_index=True)
 
 

@@ -28,13 +28,13 @@ _TESTS = {
 }
 
 
-def metric_of(metrics: pd.DataFrame, name: str, model: str = ENSEMBLE, atlas: str | None = None) -> Any:
-    """The row (value, ci_low, ci_high) of a metric, by default of the model's fusion or only atlas; or None."""
+def metric_of(metrics: pd.DataFrame, name: str, model: str = ENSEMBLE) -> Any:
+    """The row (value, ci_low, ci_high) of a metric, for the model's fusion or only atlas; or None."""
     rows = metrics[(metrics["model"] == model) & (metrics["metric"] == name)]
-    chosen = rows[rows["atlas"] == (atlas or FUSED)]
-    if len(chosen):
-        return chosen.iloc[0]
-    return rows.iloc[0] if len(rows) and not atlas else None
+    fused = rows[rows["atlas"] == FUSED]
+    if len(fused):
+        return fused.iloc[0]
+    return rows.iloc[0] if len(rows) else None
 
 
 @dataclass(frozen=True)

@@ -21,10 +21,10 @@ def _kept(scan: Scan) -> tuple[float, float, float]:
 
 
 def _measures(cohort: Cohort, fd: Array) -> dict[str, Array]:
-    if not all(record.has_signals for scan in cohort.scans for _, record in scan.runs):
-        return {"Mean FD (mm)": fd}
-    volumes, share, minutes = np.array([_kept(scan) for scan in cohort.scans]).T
     measures = {"Mean FD (mm)": fd}
+    if not all(record.has_signals for scan in cohort.scans for _, record in scan.runs):
+        return measures
+    volumes, share, minutes = np.array([_kept(scan) for scan in cohort.scans]).T
     if np.isfinite(minutes).all():
         measures["Time kept (min)"] = minutes
     else:
