@@ -12,9 +12,9 @@ from bidsapp.analysis.disclosure import shown_levels, shown_levels_of_some_class
 from bidsapp.analysis.intervals import Estimate
 from bidsapp.analysis.scoring import Scorer
 from bidsapp.core.arrays import Array, known_mean
-from bidsapp.learning.components import Row
+from bidsapp.learning.components import CONFOUNDS, Row
 from bidsapp.learning.data import Samples
-from bidsapp.learning.ensemble import FUSED
+from bidsapp.learning.ensemble import FUSED, with_brain
 from bidsapp.learning.predictions import Predictions
 
 METRIC_COLUMNS = ["metric", "value", "ci_low", "ci_high"]
@@ -29,7 +29,7 @@ def main_rows(rows: dict[Row, Any]) -> list[Row]:
 
 def uses_confounds(row: Row) -> bool:
     """Whether a row's model is given the confounds, so that adjusting its predictions for them means nothing."""
-    return row[0].endswith("confounds")
+    return row[0] in (CONFOUNDS.model.name, with_brain(CONFOUNDS.model.name))
 
 
 def scored_repeats(predictions: Predictions, samples: Samples) -> Iterator[tuple[Array, Array]]:

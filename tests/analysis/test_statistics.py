@@ -15,6 +15,7 @@ from statsmodels.stats.proportion import proportion_confint
 
 from bidsapp.analysis import connectivity, curves, severity, statistics
 from bidsapp.analysis.intervals import share_interval
+from bidsapp.analysis.performance import uses_confounds
 from bidsapp.analysis.scoring import Scorer
 from bidsapp.learning.predictions import Predictions
 from tests.cohorts import SCORE, THREE, make_samples
@@ -223,3 +224,9 @@ def test_the_variance_is_doubled_unless_the_test_set_is_always_the_same():
     samples = make_samples(np.arange(4) % 2)
     designs = [[1, 1, 0, 0], [1, 1, 0, 0]], [[1, 1, 0, 0], [0, 0, 1, 1]], [[1, 1, 2, 2]]
     assert [Scorer.of(samples, np.array(folds), seed=0).factor for folds in designs] == [1, 2, 2]
+
+
+def test_a_users_model_is_not_taken_for_that_of_the_confounds_by_its_name():
+    assert uses_confounds(("confounds", None))
+    assert uses_confounds(("brain+confounds", "AAL"))
+    assert not uses_confounds(("noconfounds", "AAL"))
