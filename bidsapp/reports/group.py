@@ -14,7 +14,7 @@ from bidsapp.reports.figures import connectivity, maps, performance, quality
 from bidsapp.reports.figures.summary import summary
 from bidsapp.reports.findings import Findings
 from bidsapp.reports.group_outputs import GROUP_MAP_MM, on_grid
-from bidsapp.reports.methods import signals_context
+from bidsapp.reports.methods import halved_models, signals_context
 from bidsapp.reports.pages import Gallery, write_methods, write_page
 
 SHOWN_REGIONS = 15
@@ -66,6 +66,7 @@ def _context(findings: Findings) -> dict[str, Any]:
         "cautions": findings.cautions + result_cautions(findings),
         "atlases": {name: len(features.regions) for name, features in findings.experiment.connectomes.items()},
         "models": {one.model.name: one.model for one in findings.experiment.components if one.atlas},
+        "halved": halved_models(findings.experiment.components),
         "epochs": training.groupby("model")["epoch"].max().to_dict() if len(training) else {},
         "motion_limit": cohort.motion_limit,
     }

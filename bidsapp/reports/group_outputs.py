@@ -60,7 +60,7 @@ TABLES = {
     "demographics": "The classes compared. Summaries of fewer than five people are n/a.",
     "sites": "The classes compared within each site. Summaries of fewer than five people are n/a.",
     "siteeffect": "One-way ANOVA of each edge on site, before and after ComBat on the whole cohort.",
-    "quality": "Quartiles of motion and kept time by site and class (label). Those of fewer than five scans are n/a.",
+    "quality": "Quartiles of motion and kept time by site and class (label). Those of fewer than five people are n/a.",
     "qcfc": "Correlation of edges with mean FD within site and class, before ComBat, and its dependence on distance.",
     "severity": "Edges against the score, given the covariates. Exploratory: the same people chose the regions.",
 }

@@ -7,8 +7,9 @@ import numpy as np
 import pytest
 
 from bidsapp.core.options import Training
+from bidsapp.learning.components import Component
 from bidsapp.models.registry import MODELS, choose_models
-from bidsapp.reports.methods import model_in_detail, model_in_words
+from bidsapp.reports.methods import halved_models, model_in_detail, model_in_words
 from bidsapp.reports.references import Citations, known_references
 from tests.studies import QUICK, people, read, restdx, signals, write, write_series
 
@@ -127,6 +128,7 @@ def test_a_score_gets_slopes_and_methods_for_both_levels(study):
     applied = study[1] / "predict" / "score"
     assert "predicted hamd" in (applied / "methods.md").read_text()
     assert_methods_are_prose_with_their_references(applied)
+    assert all("as wide as Fisher's" in (one / "methods.md").read_text() for one in (folder, applied))
 
 
 def test_three_classes_are_each_tested_against_the_rest(study):
@@ -149,6 +151,17 @@ def test_every_model_is_described_in_words_and_both_papers_are_cited(form):
         assert not re.search(r"set to|own model|=|True|False", text)
         assert ("Training stopped" in text) == bool(model.hyperparameters.get("patience"))
     assert {"xia2023", "brainnetcnn_ideation", "kawahara2017"} <= cite.cited.keys()
+
+
+def test_the_methods_name_the_networks_that_count_half(study):
+    options = "--models", "linear", "brainnetcnn", "--epochs", 1, "--skip-final-fit"
+    folder = analyse(study, "halved", *options)
+    assert "The weight of brainnetcnn was then halved" in (folder / "methods.md").read_text()
+
+
+@pytest.mark.parametrize("names", [("brainnetcnn", "cpm"), ("linear", "brainnetcnn:random", "mlp")])
+def test_no_weight_is_called_halved_without_linear_or_for_a_random_start(names):
+    assert not halved_models([Component(model, "AAL") for model in choose_models(Training(models=names))])
 
 
 def test_every_reference_makes_bibtex_with_balanced_braces():
