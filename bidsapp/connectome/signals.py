@@ -30,3 +30,8 @@ class RegionalSignals:
     values: NDArray[np.float64]
     coverage: NDArray[np.float64]
     note: str = ""
+
+    @property
+    def n_lost_regions(self) -> int:
+        """How many regions have no value."""
+        return int(np.isnan(self.values).all(axis=0).sum())

@@ -110,7 +110,7 @@ def _foresee_atlases(forecast: Forecast, reader: Reader, kept: NDArray[np.bool_]
         for signals in reader.signals:
             summaries[signals.atlas].checksum = signals.checksum
             summaries[signals.atlas].regions = len(signals.regions)
-            summaries[signals.atlas].lost_regions = int(np.isnan(signals.values).all(axis=0).sum())
+            summaries[signals.atlas].lost_regions = signals.n_lost_regions
     forecast.record.atlases = summaries
     if not windows:
         forecast.remark = forecast.remark or "no usable window fits: static connectivity only"

@@ -55,6 +55,12 @@ def censor_damaged(record: RunRecord, damaged: NDArray[np.bool_], kept: NDArray[
     return without_damaged(kept, damaged)
 
 
+def exclude_if_no_atlas_is_usable(record: RunRecord) -> None:
+    """A run that one atlas can still use stays, and is left out of each analysis of the others."""
+    if all(record.region_problem([name]) for name in record.atlases):
+        record.excluded = record.region_problem()
+
+
 def write_features(files: RunFiles, clean: CleanRun, record: RunRecord) -> None:
     """Write static and dynamic connectivity on each atlas, and add the atlases to the record."""
     recipe = record.recipe
@@ -72,10 +78,8 @@ def write_features(files: RunFiles, clean: CleanRun, record: RunRecord) -> None:
             record.atlases[signals.atlas] = AtlasSummary(
                 checksum=signals.checksum,
                 regions=len(signals.regions),
-                lost_regions=int(np.isnan(signals.values).all(axis=0).sum()),
+                lost_regions=signals.n_lost_regions,
                 usable_windows=int(graphs.usable.sum()),
                 mean_correlation=mean_correlation(r),
             )
-    # A run that one atlas can still use stays, and is left out of each analysis of the others.
-    if all(record.region_problem([name]) for name in record.atlases):
-        record.excluded = record.region_problem()
+    exclude_if_no_atlas_is_usable(record)

@@ -5,6 +5,7 @@ from bidsapp.core.names import RunFiles
 from bidsapp.derivatives.features import describe_regions, write_matrix
 from bidsapp.derivatives.record import AtlasSummary, RunRecord
 from bidsapp.inputs.matrices import MatrixReader
+from bidsapp.levels.participant_features import exclude_if_no_atlas_is_usable
 
 
 def record_matrices(reader: MatrixReader, record: RunRecord) -> None:
@@ -21,8 +22,7 @@ def record_matrices(reader: MatrixReader, record: RunRecord) -> None:
             usable_windows=0,
             mean_correlation=mean_correlation(matrix.r),
         )
-    if all(record.region_problem([name]) for name in record.atlases):
-        record.excluded = record.region_problem()
+    exclude_if_no_atlas_is_usable(record)
 
 
 def store_matrices(reader: MatrixReader, files: RunFiles, record: RunRecord) -> None:
