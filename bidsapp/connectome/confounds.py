@@ -108,6 +108,14 @@ def displacement_from(motion: NDArray[np.float64], metric: str) -> NDArray[np.fl
     return jenkinson_fd(motion) if metric == "jenkinson" else power_fd(motion)
 
 
+def displacement_columns(motion: NDArray[np.float64]) -> dict[str, NDArray[np.float64]]:
+    """Both kinds of FD as a confounds table has them: under fMRIPrep's names, and NaN at the first volume."""
+    return {
+        FD_COLUMNS["power"]: np.append(np.nan, power_fd(motion)[1:]),
+        FD_COLUMNS["jenkinson"]: np.append(np.nan, jenkinson_fd(motion)[1:]),
+    }
+
+
 class Confounds:
     """A confounds table in any of fMRIPrep's three namings.
 

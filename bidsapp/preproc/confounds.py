@@ -4,7 +4,7 @@ import numpy as np
 from scipy import linalg, ndimage
 
 from bidsapp.connectome.atlases import aal
-from bidsapp.connectome.confounds import COMPONENTS_PER_TISSUE, MOTION, jenkinson_fd, power_fd
+from bidsapp.connectome.confounds import COMPONENTS_PER_TISSUE, MOTION, displacement_columns
 from bidsapp.core.arrays import Array
 from bidsapp.preproc import template
 from bidsapp.preproc.anatomy import CSF, WHITE
@@ -89,8 +89,7 @@ def confounds_table(signals: Array, labels: Array, motion: Array, dummies: int, 
         "csf": csf.mean(axis=1, dtype=np.float64),
         "white_matter": white.mean(axis=1, dtype=np.float64),
         "dvars": np.append(np.nan, steps * 1000 / np.median(signals[dummies])),
-        "framewise_displacement": np.append(np.nan, power_fd(motion)[1:]),
-        "rmsd": np.append(np.nan, jenkinson_fd(motion)[1:]),
+        **displacement_columns(motion),
     }
     cosines = cosine_basis(len(signals) - dummies, tr)
     families = {

@@ -11,6 +11,7 @@ from nibabel.affines import apply_affine, from_matvec
 from scipy import ndimage
 from scipy.spatial.transform import Rotation
 
+from bidsapp.connectome.damage import sample_voxels
 from bidsapp.core.arrays import Array
 from bidsapp.preproc.volume import Volume, foreground, shading
 
@@ -44,9 +45,7 @@ def _sample(values: Array, voxels: Array) -> Array:
 def _strongest_edges(image: Array, count: int) -> Array:
     """Up to `count` voxels (3 x voxels), spread evenly over the fifth of the image that changes fastest."""
     edges = ndimage.gaussian_gradient_magnitude(image, 0.6)
-    strong = np.flatnonzero(edges.ravel("F") >= np.percentile(edges, 80))
-    chosen = strong[np.linspace(0, len(strong) - 1, min(count, len(strong))).astype(int)]
-    return np.array(np.unravel_index(chosen, image.shape, order="F"), float)
+    return sample_voxels(edges >= np.percentile(edges, 80), count).astype(float)
 
 
 class _Fit:

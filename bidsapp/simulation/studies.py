@@ -14,7 +14,7 @@ from scipy import ndimage
 
 from bidsapp.compute.parallel import run_tasks
 from bidsapp.connectome.atlases import aal
-from bidsapp.connectome.confounds import MOTION, jenkinson_fd, power_fd
+from bidsapp.connectome.confounds import MOTION, displacement_columns, jenkinson_fd
 from bidsapp.connectome.extraction import resample_labels
 from bidsapp.core.data_options import Simulation
 from bidsapp.core.names import RunFiles, sidecar_of
@@ -182,8 +182,7 @@ def _write_fmriprep(root: Path, design: Simulation, person: Person) -> None:
         "global_signal": voxels.mean(axis=0),
         "white_matter": 900 + tissue[:, 0],
         "csf": 1200 + tissue[:, 1],
-        "framewise_displacement": np.append(np.nan, power_fd(motion)[1:]),
-        "rmsd": np.append(np.nan, jenkinson_fd(motion)[1:]),
+        **displacement_columns(motion),
     }
     columns |= {f"non_steady_state_outlier{i:02d}": np.arange(volumes) == i for i in range(DUMMY_VOLUMES)}
     write_array(files.confounds, np.column_stack(list(columns.values())), list(columns))
