@@ -23,7 +23,7 @@ from bidsapp.levels.check_cost import ASSUMED_REGIONS, ASSUMED_VOLUMES, group_co
 from bidsapp.levels.check_fetch import fetch_advice
 from bidsapp.levels.check_group import GroupForecast, foresee_group
 from bidsapp.levels.check_runs import Forecast, foresee
-from bidsapp.levels.check_tables import aligned, how_to_limit_motion, runs_table, survival_table
+from bidsapp.levels.check_tables import aligned, how_to_limit_motion, printable, runs_table, survival_table
 from bidsapp.levels.participant_plan import Plan, plan_participant
 from bidsapp.levels.participant_run import Job
 from bidsapp.levels.participant_summary import grouped_reasons
@@ -105,8 +105,7 @@ def _show_runs(table: pd.DataFrame) -> None:
         rows = table[(table["status"] == status) & table["reason"].notna()]
         if len(rows):
             lines = grouped_reasons(dict(zip(rows["run"], rows["reason"], strict=True)))
-            printable = ["".join(filter(str.isprintable, line)) for line in lines]
-            print("\n  ".join([f"{title}:", *printable]), end="\n\n")
+            print("\n  ".join([f"{title}:", *map(printable, lines)]), end="\n\n")
 
 
 def _show_motion(plan: Plan, forecasts: Sequence[Forecast], group: GroupForecast, path: Path) -> None:

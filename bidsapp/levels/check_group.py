@@ -20,8 +20,7 @@ from bidsapp.derivatives.record import RunRecord
 from bidsapp.derivatives.scans import Scan, gather_scans, scan_key
 from bidsapp.levels.check_runs import Forecast
 from bidsapp.levels.group_plan import Plan, plan_analysis
-
-NAMES_LISTED = 30
+from bidsapp.levels.participant_summary import NAMES_LISTED
 
 
 @dataclass

@@ -100,9 +100,14 @@ def survival_table(forecasts: Sequence[Forecast], group: GroupForecast, settings
     return pd.concat([counts, totals.assign(site="all sites")], ignore_index=True)
 
 
+def printable(text: str) -> str:
+    """Without the characters that a terminal would act on."""
+    return "".join(filter(str.isprintable, text))
+
+
 def aligned(table: pd.DataFrame) -> str:
-    """A table as text in aligned columns, without characters that a terminal would act on."""
+    """A table as `printable` text in aligned columns."""
     body = table.round(3).astype(object).fillna("n/a").astype(str).to_numpy().tolist()
-    rows = [["".join(filter(str.isprintable, cell)) for cell in row] for row in [list(table.columns), *body]]
+    rows = [[printable(cell) for cell in row] for row in [list(table.columns), *body]]
     widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
     return "\n".join("  ".join(map(str.ljust, row, widths)).rstrip() for row in rows)

@@ -103,7 +103,7 @@ def _make_features(
         write_features(files, clean, record)
 
 
-def process_run(run: Run, job: Job, raw: "RawPerson | None" = None) -> tuple[RunRecord, bool]:
+def process_run(run: Run, job: Job, raw: "RawPerson | None") -> tuple[RunRecord, bool]:
     """Bring a run's features up to date. Returns its record, and whether it was up to date already."""
     files = RunFiles(job.settings.output_dir, run.source)
     reader = job.reader(run)
