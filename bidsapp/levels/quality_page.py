@@ -9,7 +9,7 @@ from urllib.parse import quote
 import pandas as pd
 
 from bidsapp.cohort.phenotypes import read_phenotypes
-from bidsapp.cohort.sites import SITE_COLUMNS
+from bidsapp.cohort.sites import find_sites
 from bidsapp.core.errors import RestdxError
 from bidsapp.core.names import RunFiles, finished_runs, participant_report
 from bidsapp.core.options import Settings
@@ -30,12 +30,12 @@ def _sites(settings: Settings, sources: Sequence[str]) -> tuple[list[str], str]:
     try:
         phenotypes = read_phenotypes(settings.bids_dir, study.phenotypes).with_missing_values(study.missing_values)
         joined, _ = phenotypes.for_scans([scan_key(source) for source in sources])
-        column = joined.named_or_usual(study.site_column, *SITE_COLUMNS)
+        sites = find_sites([], joined, study.site_column)  # Without scans, only the phenotypes are asked.
     except RestdxError:
         return unknown, "No sites could be read from the phenotypes, so all runs are compared with each other."
-    if column is None:
+    if sites.source is None:
         return unknown, "The phenotypes name no site, so all runs are compared with each other."
-    return ["" if pd.isna(site) else str(site) for site in column], ""
+    return ["" if pd.isna(site) else str(site) for site in sites.names], ""
 
 
 def _record_of(files: RunFiles, settings: Settings) -> RunRecord:
