@@ -7,7 +7,7 @@ from scipy import stats
 from bidsapp.analysis.intervals import Z95
 from bidsapp.analysis.statistics import pearson
 from bidsapp.connectome.connectivity import edge_ends
-from bidsapp.core.arrays import Array, column_means
+from bidsapp.core.arrays import Array, with_column_means
 from bidsapp.learning.regression import residuals
 
 HUBER_LIMIT = 1.345
@@ -84,7 +84,7 @@ def severity_table(
     """
     rows = ~np.isnan(score) & ~np.isnan(edges).all(axis=1)
     covariates = covariates[rows]
-    covariates = np.where(np.isnan(covariates), column_means(covariates), covariates)
+    covariates = with_column_means(covariates)
     if rows.sum() < covariates.shape[1] + MIN_DEGREES_OF_FREEDOM or np.ptp(score[rows]) == 0:
         return pd.DataFrame()
     first, second = edge_ends(len(regions))
@@ -93,7 +93,7 @@ def severity_table(
     if not len(chosen):
         return pd.DataFrame()
     X = edges[rows][:, chosen].astype(float)
-    X = np.where(np.isnan(X), column_means(X), X)
+    X = with_column_means(X)
 
     names = np.array(regions)
     table = pd.DataFrame({"region": names[first[chosen]], "other_region": names[second[chosen]], "n": rows.sum()})

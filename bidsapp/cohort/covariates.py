@@ -308,7 +308,8 @@ def choose_covariates(
         name = f"baseline {cells.name}" if definition.response.later_session else str(cells.name)
         covariates.append(_variable(cells, admission, name))
 
-    in_both = set(codings_of(covariates)) & set(codings_of(predictors))
+    controlled_for = {column_key(name) for name in codings_of(covariates)}
+    in_both = [name for name in codings_of(predictors) if column_key(name) in controlled_for]
     if in_both:
         raise UsageError(
             f"Column {min(in_both)!r} is in both --covariates and --predictors. What is controlled for cannot "

@@ -39,3 +39,8 @@ def column_means(X: Array) -> Array:
     known = ~np.isnan(X)
     sums = np.sum(X, axis=0, where=known, dtype=np.float64)
     return np.asarray(sums / np.maximum(known.sum(axis=0), 1))
+
+
+def with_column_means(X: Array) -> Array:
+    """`X` with each NaN replaced by its column's mean."""
+    return np.where(np.isnan(X), column_means(X), X)

@@ -79,8 +79,7 @@ def predictions_table(
         columns = identities(samples) | {"site": samples.sites, "model": row[0], "atlas": row[1]}
         columns |= prediction_columns(predictions.called_only(calibrated), samples) | spreads[row]
         columns["calibrated"] = (calibrated & model.combiner.calibrated).astype(int)
-        columns["flags"] = flags
-        parts.append(pd.DataFrame(columns))
+        parts.append(pd.DataFrame(columns).assign(flags=flags))
     return pd.concat(parts, ignore_index=True)
 
 

@@ -28,6 +28,11 @@ MEANINGS = {
 }
 
 
+def seen_in_training(flags: dict[str, Array]) -> Array:
+    """Which scans are of people who were in training, or of their relatives."""
+    return np.asarray(np.any([raised for flag, raised in flags.items() if flag.startswith("training")], axis=0))
+
+
 def _may_be_from_training(description: ModelDescription, cohort: NewCohort) -> Array:
     """Scans of training's data set, but for those of a site that is too large for the model not to have named it."""
     samples = cohort.samples

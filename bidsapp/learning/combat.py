@@ -10,7 +10,7 @@ from sklearn.base import BaseEstimator, TransformerMixin
 from sklearn.utils import Tags, check_consistent_length
 from sklearn.utils.validation import check_is_fitted, validate_data
 
-from bidsapp.core.arrays import Array, column_means
+from bidsapp.core.arrays import Array, column_means, with_column_means
 from bidsapp.core.privacy import SMALLEST_CELL
 
 MIN_SITE_SCANS = SMALLEST_CELL  # A training site's shift is stored in the exported model.
@@ -70,11 +70,10 @@ def separable_covariates(sites: Array, covariates: Array) -> NDArray[np.bool_]:
     return separable
 
 
-def _with_column_means(X: Array) -> Array:
-    """Replace each NaN by its column's mean, in `X` itself."""
+def _fill_in_place(X: Array) -> Array:
+    """`with_column_means` in `X` itself, which is large and has few columns with a NaN."""
     incomplete = np.flatnonzero(np.isnan(X.sum(axis=0)))
-    columns = X[:, incomplete]
-    X[:, incomplete] = np.where(np.isnan(columns), column_means(columns), columns)
+    X[:, incomplete] = with_column_means(X[:, incomplete])
     return X
 
 
@@ -140,7 +139,7 @@ class ComBat(TransformerMixin, BaseEstimator):
         self.sites_ = large_sites.tolist() if len(large_sites) > 1 else []
         if self.sites_:
             used = np.isin(sites, large_sites)
-            features = _with_column_means(X[used].astype(np.float64))
+            features = _fill_in_place(X[used].astype(np.float64))
             self._estimate(features, sites[used], self._filled(covariates[used]))
         return self
 
@@ -232,7 +231,7 @@ class ComBat(TransformerMixin, BaseEstimator):
     def _adapt(self, deviations: Array) -> tuple[Array, Array]:
         """A new site's shift and variance, from its scans' deviations from what is expected."""
         varying = self.scale_ > 0
-        standardised = _with_column_means(deviations[:, varying] / self.scale_[varying])
+        standardised = _fill_in_place(deviations[:, varying] / self.scale_[varying])
         shift = np.zeros(len(varying))
         variance = np.ones(len(varying))
         shift[varying], variance[varying] = empirical_bayes(

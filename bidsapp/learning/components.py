@@ -1,6 +1,6 @@
 """A component is one model on one feature set, such as BrainNetCNN on AAL. An analysis trains several."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 
 import numpy as np
@@ -40,6 +40,13 @@ class Component:
     def is_linear(self) -> bool:
         """Whether this is `linear` on connectomes, or a variant of it."""
         return self.model.name.split(":")[0] == "linear"
+
+
+def echoes(components: Sequence[Component]) -> list[Component]:
+    """The networks that start from the ridge of a `linear` that is there too, and so say much the same."""
+    if not any(one.is_linear for one in components):
+        return []
+    return [one for one in components if one.model.starts_from_ridge]
 
 
 def _phenotype_component(name: str, representation: str, baseline: bool) -> Component:

@@ -8,7 +8,7 @@ import numpy as np
 from bidsapp.core.arrays import Array, known_mean, shares
 from bidsapp.core.options import Training
 from bidsapp.learning.calibration import NETWORK_NOISE_SHARE, apply_line, averaging_gain, error_margins, fit_line
-from bidsapp.learning.components import Component, Row
+from bidsapp.learning.components import Component, Row, echoes
 from bidsapp.learning.confounds import Adjustment
 from bidsapp.learning.data import Samples
 from bidsapp.learning.metrics import auc, correlation
@@ -74,7 +74,8 @@ class Blend:
         self.spreads_ = np.sqrt(np.nan_to_num(known_mean(np.square(scores - self.centres_).T))) + 1e-12
         margin = SKILL_MARGIN / np.sqrt(len(outcome))
         self.weights_ *= (np.fmax(skill, 0) + margin) ** 2
-        self.weights_[self._echoes()] *= ECHO_WEIGHT
+        for echo in echoes(self.components):
+            self.weights_[self.components.index(echo)] *= ECHO_WEIGHT
 
         def line_of(combined: Array, weights: Array) -> Array:
             """For a `combined` score (scans x 1), which draws on the components with these weights."""
@@ -138,12 +139,6 @@ class Blend:
         of_brain = np.array([component.atlas is not None for component in self.components])
         main = of_brain & ~np.array([component.model.baseline for component in self.components])
         return np.asarray(main if main.any() else of_brain)
-
-    def _echoes(self) -> Array:
-        """Which components are networks that start from the ridge of a `linear` that is there too."""
-        has_linear = any(component.is_linear for component in self.components)
-        models = [component.model for component in self.components]
-        return np.array([has_linear and model.is_network and not model.starts_at_random for model in models])
 
     def _own_noise(self, scores: Array, weights: Array) -> float:
         """The share of a weighted mean's variance that comes from networks' random starts, which they do not share."""

@@ -23,7 +23,7 @@ from bidsapp.derivatives.folder import describe_output
 from bidsapp.derivatives.scans import feature_sources, stored_atlases
 from bidsapp.export.application import apply_model, calibrated_scans, predictions_table
 from bidsapp.export.familiarity import connectivity_measures
-from bidsapp.export.flags import flag_names, range_flags, training_flags
+from bidsapp.export.flags import flag_names, range_flags, seen_in_training, training_flags
 from bidsapp.export.model import ExportedModel
 from bidsapp.export.model_file import model_folder
 from bidsapp.export.new_cohort import NewCohort, build_new_cohort
@@ -119,9 +119,8 @@ def score_cohort(
     for atlas, features in connectomes.items():
         measures |= connectivity_measures(features, model.mean_edges[atlas])
     flags = _flags(folder, model, cohort, connectomes, measures, rows, calibrated)
-    seen_in_training = np.any([raised for flag, raised in flags.items() if flag.startswith("training")], axis=0)
     scored = next(iter(rows.values())).scored[0]
-    validated = samples.target.is_known(samples.labels) & scored & ~seen_in_training
+    validated = samples.target.is_known(samples.labels) & scored & ~seen_in_training(flags)
     tables, curves = _validate(rows, cohort, validated, settings)
     tables["cohort"] = ledger
     tables["predictions"] = predictions_table(model, member_scores, samples, calibrated, flag_names(flags))

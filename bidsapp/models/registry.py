@@ -145,9 +145,14 @@ class Model:
         return bool(estimator_class(self.estimator).is_network)
 
     @property
+    def starts_from_ridge(self) -> bool:
+        """Whether it is a network whose first weights compute the score of a ridge."""
+        return self.is_network and self.make().starts_from_ridge
+
+    @property
     def starts_at_random(self) -> bool:
         """Whether it is a network whose first weights owe nothing to the data."""
-        return self.is_network and not self.make().starts_from_ridge
+        return self.is_network and not self.starts_from_ridge
 
     @property
     def trains_long(self) -> bool:

@@ -137,12 +137,12 @@ def save_state(path: Path, state: State) -> None:
     write_bytes(path, safetensors.numpy.save(arrays, {"values": json.dumps(values)}))
 
 
-def load_state(path: Path, prefix: str = "") -> State:
-    """The entries whose names start with `prefix`. Other arrays are not read."""
+def load_state(path: Path) -> State:
+    """What `save_state` wrote."""
     try:
         with safe_open(path, "numpy") as file:
-            arrays = {name: file.get_tensor(name) for name in list(file.keys()) if name.startswith(prefix)}
+            arrays = {name: file.get_tensor(name) for name in list(file.keys())}
             values = json.loads(file.metadata()["values"])
     except (SafetensorError, ValueError, TypeError, KeyError) as error:
         raise BadDataError(f"{path} is damaged ({error}). Delete it and train again, or copy it again.") from None
-    return arrays | {name: value for name, value in values.items() if name.startswith(prefix)}
+    return arrays | values

@@ -3,7 +3,7 @@
 import numpy as np
 
 from bidsapp.cohort.assembly import Cohort
-from bidsapp.core.arrays import column_means
+from bidsapp.core.arrays import with_column_means
 from bidsapp.core.errors import listing
 from bidsapp.core.privacy import SMALLEST_CELL
 from bidsapp.learning.combat import MIN_SITE_SCANS, separable_covariates
@@ -67,7 +67,7 @@ def _combat_cautions(cohort: Cohort) -> list[str]:
             f"That concerns {counted(len(small), 'site')}."
         )
     names = np.array([covariate.name for covariate in cohort.covariates for _ in covariate.column_names])
-    filled = np.where(np.isnan(samples.covariates), column_means(samples.covariates), samples.covariates)
+    filled = with_column_means(samples.covariates)
     dropped = names[~separable_covariates(samples.sites, filled)]
     if len(dropped):
         notes.append(f"ComBat cannot keep the effect of {listing(dict.fromkeys(dropped))}: it is determined by site.")

@@ -7,7 +7,7 @@ from typing import Any
 from bidsapp.connectome.confounds import STRATEGIES
 from bidsapp.core.options import Recipe
 from bidsapp.derivatives.record import RunRecord
-from bidsapp.learning.components import Component
+from bidsapp.learning.components import Component, echoes
 from bidsapp.models.registry import Model
 from bidsapp.reports.participant_methods import preprocessing_methods
 from bidsapp.reports.references import Citations
@@ -105,21 +105,15 @@ def model_in_words(model: Model, cite: Citations) -> str:
     return f"{_cited(*kind, cite)}, on {_cited(*_FEATURES[model.representation], cite)}"
 
 
-def _starts_from_ridge(model: Model) -> bool:
-    return model.is_network and not model.starts_at_random
-
-
 def halved_models(components: Sequence[Component]) -> list[str]:
-    """The names of the networks that count half in a calibrated ensemble, as they repeat the ridge of `linear`."""
-    if not any(one.is_linear for one in components):
-        return []
-    return list(dict.fromkeys(one.model.name for one in components if _starts_from_ridge(one.model)))
+    """The names of the networks that count half in a calibrated ensemble."""
+    return list(dict.fromkeys(one.model.name for one in echoes(components)))
 
 
 def model_in_detail(model: Model, epochs: int | None) -> str:
     """Its hyperparameters as sentences. `epochs` is the most that a network was trained for."""
     values = model.hyperparameters
-    from_ridge = _starts_from_ridge(model)
+    from_ridge = model.starts_from_ridge
     phrases = []
     for name, value in values.items():
         if name in _TRAINING or not value or (name == "start" and from_ridge):

@@ -14,7 +14,7 @@ from bidsapp.core.names import AnalysisFiles
 from bidsapp.core.options import Recipe
 from bidsapp.core.runtime import log
 from bidsapp.derivatives.record import RunRecord
-from bidsapp.export.flags import MEANINGS
+from bidsapp.export.flags import MEANINGS, seen_in_training
 from bidsapp.export.model import ExportedModel
 from bidsapp.export.new_cohort import UNSTATED_SITE
 from bidsapp.learning.data import Samples
@@ -86,8 +86,7 @@ class Outcome:
     @property
     def seen_in_training(self) -> int:
         """How many scans are of people who were in training, or of their relatives."""
-        raised = [scans for name, scans in self.flags.items() if name.startswith("training")]
-        return int(np.any(raised, axis=0).sum())
+        return int(seen_in_training(self.flags).sum())
 
 
 def _site_cautions(outcome: Outcome) -> list[str]:

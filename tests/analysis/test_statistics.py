@@ -14,7 +14,7 @@ from statsmodels.stats.multitest import multipletests
 from statsmodels.stats.proportion import proportion_confint
 
 from bidsapp.analysis import connectivity, curves, severity, statistics
-from bidsapp.analysis.intervals import share_interval
+from bidsapp.analysis.intervals import correlation_interval, share_interval
 from bidsapp.analysis.performance import uses_confounds
 from bidsapp.analysis.scoring import Scorer
 from bidsapp.learning.predictions import Predictions
@@ -230,3 +230,9 @@ def test_a_users_model_is_not_taken_for_that_of_the_confounds_by_its_name():
     assert uses_confounds(("confounds", None))
     assert uses_confounds(("brain+confounds", "AAL"))
     assert not uses_confounds(("noconfounds", "AAL"))
+
+
+def test_a_correlations_interval_is_the_wider_of_the_bootstraps_and_fishers():
+    fishers = np.tanh(np.arctanh(0.3) + np.array([-0.196, 0.196]))
+    np.testing.assert_allclose(correlation_interval(0.3, error=0.01, count=100)[1:], fishers, atol=1e-4)
+    assert correlation_interval(0.3, error=0.2, count=100).ci_high > fishers[1] + 0.1

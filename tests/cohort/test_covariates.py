@@ -71,6 +71,7 @@ def test_no_effect_is_fitted_to_fewer_than_five_people(tmp_path):
         ({"predictors": ("code",)}, "cannot be a predictor"),
         ({"target": "age", "positive": (">=35",), "predictors": ("months",)}, "cannot be a predictor"),
         ({"predictors": ("age",), "covariates": ("age",)}, "in both"),
+        ({"predictors": ("mean_fd",), "covariates": ("mean_fd",)}, "in both"),
     ],
 )
 def test_the_target_is_never_handed_to_the_model(tmp_path, study, message):

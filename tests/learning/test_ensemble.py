@@ -48,6 +48,15 @@ def truth():
     return halves, expit(halves.sum(axis=1)), (random.random(20_000) < expit(halves.sum(axis=1))).astype(int)
 
 
+def test_a_network_that_starts_from_the_ridge_counts_half_only_beside_it(truth):
+    halves, _, labels = truth
+    (amplitude,) = choose_models(Training(models=("amplitude",)))
+    for other, expected in ((LINEAR, [2 / 3, 1 / 3]), (amplitude, [1 / 2, 1 / 2])):
+        combiner = Combiner([Component(other, "A"), Component(NETWORK, "A")], TWO)
+        combiner.fit(halves[:, [0, 0], None], make_samples(labels), Training())
+        np.testing.assert_allclose(combiner.weights, expected)
+
+
 def test_the_ensemble_is_calibrated_and_ignores_noise_baselines_and_gaps(truth):
     halves, probability, labels = truth
     scores = np.c_[7 * halves.sum(axis=1) + 3, np.random.default_rng(1).standard_normal(20_000), labels, labels]
