@@ -18,7 +18,7 @@ from benchmarks.common import keep_all_memory  # noqa: E402
 from bidsapp.core.environment import limit_threads  # noqa: E402
 
 NAMES = ("brainnetcnn", "depressiongraph", "extract", "raw", "combat", "differences", "pvalue", "stack", "gpu")
-NAMES += ("script", "interfaces", "scale", "abide", "growth")  # Whole commands.
+NAMES += ("script", "interfaces", "questions", "scale", "abide", "growth")  # Whole commands.
 
 
 def run_one(name):

@@ -43,7 +43,7 @@ def _tidy_names(line: str, separator: str) -> tuple[str, ...]:
     return tuple(names) if all(names) and are_distinct and not _is_data(names) else ()
 
 
-def _through_json(body: str, separator: str) -> NDArray[np.float64] | None:
+def through_json(body: str, separator: str) -> NDArray[np.float64] | None:
     """orjson parses numbers about twice as fast as NumPy or pandas, and to the last bit."""
     could_be_other_json = any(mark in body for mark in '"[tf{') or (separator != "," and "," in body)
     if could_be_other_json:
@@ -64,7 +64,7 @@ def _read_tidy(text: str) -> Table | None:
             return None, np.loadtxt(io.StringIO(text), delimiter="," if has_commas else None, comments=None, ndmin=2)
         separator = "," if has_commas else "\t"
         names = _tidy_names(first_line, separator)
-        values = _through_json(body, separator) if names and '"' not in first_line else None
+        values = through_json(body, separator) if names and '"' not in first_line else None
     except ValueError:
         return None
     if values is None or values.shape[1] != len(names):

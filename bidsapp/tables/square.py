@@ -1,5 +1,6 @@
 """Recognise and read a connectivity matrix that is saved as a table."""
 
+from functools import lru_cache
 from pathlib import Path
 
 import numpy as np
@@ -7,7 +8,8 @@ from numpy.typing import NDArray
 
 from bidsapp.core.errors import BadDataError
 from bidsapp.tables.columns import parse_number
-from bidsapp.tables.files import Rows, is_xlsx, read_text, text_rows
+from bidsapp.tables.files import Rows, check_size, is_xlsx, read_text, text_rows
+from bidsapp.tables.numeric import through_json
 from bidsapp.tables.text import MISSING, ROWS_SEARCHED_FOR_HEADER, clean_cell, one_sheet
 
 # Text files round each half of a matrix on its own.
@@ -79,9 +81,8 @@ def _trimmed(row: list[str]) -> list[str]:
     return row
 
 
-def _filled_rows(path: Path) -> Rows:
+def _filled_rows(rows: Rows) -> Rows:
     """The rows that have any cell, without the empty columns at their left and right."""
-    rows = one_sheet(path) if is_xlsx(path) else text_rows(path, read_text(path), separators="\t;|, ")
     rows = [row for row in map(_trimmed, rows) if row]
     while rows and not any(row[0].strip() for row in rows):
         rows = [row[1:] for row in rows]
@@ -146,10 +147,42 @@ def _by_shape(rows: Rows) -> Square | None:
     return None
 
 
+def _read_untidy(path: Path, rows: Rows) -> Square | None:
+    rows = _filled_rows(rows)
+    return _by_shape(rows) or _by_names(rows, path)
+
+
+@lru_cache(16)  # A cohort's matrices all start alike.
+def _tidy_names(cells: tuple[str, ...]) -> tuple[str, ...]:
+    names = _names(list(cells)) or []
+    return () if any(parse_number(name) % 1 > 0 for name in names) else tuple(names)
+
+
+def _read_tidy(path: Path, text: str) -> Square | None:
+    """The fast way to read a matrix as restdx writes it. None if the table is in any other form."""
+    header, *lines = text.rstrip("\n").split("\n")
+    corner, *columns = header.split("\t")
+    rows = [line.partition("\t") for line in lines]
+    if corner != "region" or '"' in header or [label for label, _, _ in rows] != columns:
+        return None
+    check_size(path, len(rows), len(columns))
+    names = _tidy_names(tuple(columns))
+    try:
+        values = through_json("\n".join(cells for _, _, cells in rows), "\t")
+    except ValueError:
+        return None
+    if not names or values is None or not is_matrix(values):
+        return None
+    values[values == -9999] = np.nan
+    return list(names), values
+
+
 def read_square(path: Path) -> Square | None:
     """The region names, if there are any, and the values of a matrix. None if the table is not one.
 
     The names may be above the columns, before the rows, or both. Titles above and notes below are passed over.
     """
-    rows = _filled_rows(path)
-    return _by_shape(rows) or _by_names(rows, path)
+    if is_xlsx(path):
+        return _read_untidy(path, one_sheet(path))
+    text = read_text(path)
+    return _read_tidy(path, text) or _read_untidy(path, text_rows(path, text, separators="\t;|, "))

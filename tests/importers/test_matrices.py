@@ -6,7 +6,8 @@ import scipy.io
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from bidsapp.tables.square import read_square
+from bidsapp.core.storage import write_array
+from bidsapp.tables.square import _read_tidy, read_square
 from tests.studies import QUICK, REGIONS, people, read, restdx, restdx_data, signals, write, write_series
 
 NAMES = ["P01", "P02", "P03"]
@@ -194,3 +195,18 @@ def test_matrices_go_through_every_level_and_give_what_their_signals_give(tmp_pa
     np.testing.assert_allclose(ours["probability"], theirs["probability"], atol=1e-3)
     restdx(bids, out, "predict", "--model", out / "group/group/model")
     assert read(out, "predict/group/*predictions.tsv")["probability"].notna().all()
+
+
+@given(size=st.integers(3, 12), names=st.sampled_from(["{}", "region {}", "=R{}"]), lost=st.booleans())
+def test_our_own_matrices_are_read_quickly_and_as_any_other(tmp_path_factory, size, names, lost):
+    path = tmp_path_factory.mktemp("square") / "relmat.tsv"
+    r = np.corrcoef(np.random.default_rng(size).standard_normal((size, 30)))
+    if lost:
+        r[1] = r[:, 1] = np.nan
+    write_array(path, r, [names.format(number + 1) for number in range(size)], square=True)
+    quick_names, quick_values = _read_tidy(path, path.read_text())
+    path.write_text(path.read_text().replace("\t", ";"))
+    slow_names, slow_values = read_square(path)
+    assert quick_names == slow_names
+    np.testing.assert_array_equal(quick_values, slow_values)
+    np.testing.assert_array_equal(quick_values, r)
