@@ -1,6 +1,6 @@
 """Operations that PyTorch dispatches for each network and step: in a stack of 25, against one network at a time.
 
-Both use the operators of a GPU, so the count needs none. It does not depend on the size of the data.
+Both use the operators of a GPU, so the count needs none.
 """
 
 import numpy as np
@@ -52,7 +52,7 @@ def compare(case, kind, settings, X):
 
 def run():
     random = np.random.default_rng(0)
-    edges = random.standard_normal((len(LABELS), 45))
+    edges = random.standard_normal((len(LABELS), 496))  # 32 regions
     runs = [DynamicRun.from_signals(signals) for signals in random.standard_normal((len(LABELS), 232, 10))]
     yield compare("brainnetcnn", BrainNetCNN, {}, edges)
     yield compare("brainnetcnn:paper", BrainNetCNN, paper_form("brainnetcnn"), edges)
