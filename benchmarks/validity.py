@@ -37,7 +37,7 @@ from bidsapp.learning.targets import Score, SeveralClasses, TwoClasses
 from bidsapp.levels.feature_source import FeatureSource
 from bidsapp.levels.group import plan_from
 
-KINDS = ("coin", "site", "motion", "age", "mixture", "score", "three")
+KINDS = ("coin", "site", "motion", "age", "mixture", "score", "three", "rare")
 NOISE = 0.9  # Beside a confound with an SD of 1.
 RUNS_PER_SPLIT = 25
 
@@ -76,6 +76,7 @@ def invent(kind, cohort, random):
         "site": prevalence - random.random(len(samples)),
         "motion": motion + noise,
         "age": age + noise,
+        "rare": standard(motion + age + noise) - 1,  # About one in six is a case.
         "mixture": standard(motion - standard(cohort.variables["age"]) + standard(prevalence) + is_male) + noise,
     }[kind]
     return replace(samples, labels=(liability > 0).astype(int), target=TwoClasses(kind, "case", "control"))

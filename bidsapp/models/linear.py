@@ -59,43 +59,40 @@ class Ridge(NamedTuple):
 
 
 def fit_ridge(X: Array, targets: Targets, penalty: float, emphasis: float = 0) -> Ridge:
-    """Ridge regression on standardised features, solved for a weight per scan: there are far fewer scans than edges."""
-    weights = targets.weights
+    """Ridge regression on standardised features, solved for a weight per scan: there are far fewer scans than edges.
+
+    Class weights scale the residuals, and not the loss. A ridge on so many features nearly fits every scan, and would
+    ignore weights in its loss. But only the weighted residuals are free of the confounds: with a rare class, it would
+    learn the confounds in reverse.
+    """
+    weights = targets.weights / targets.weights.mean()
     residuals = targets.residuals()
     mean_residual = np.average(residuals, weights=weights)
-    centred_residuals = residuals - mean_residual
+    values = weights * (residuals - mean_residual)
 
     mean, scale = mean_and_scale(X)
     features = X - mean
-    relevance = np.abs((weights * centred_residuals).astype(np.float32) @ features) / scale
+    relevance = np.abs(values.astype(np.float32) @ features) / scale
     gain = (1 + relevance / (relevance.mean() or 1)) ** emphasis / scale
     features *= gain
 
-    # The intercept is not penalised, so the scans are centred on their weighted mean, within the Gram matrix.
     gram = _gram_matrix(features)
     ridge = _ridge_of(gram, penalty)
-    products_with_mean = np.average(gram, axis=1, weights=weights)
-    gram -= products_with_mean
-    gram -= products_with_mean[:, None]
-    gram += np.average(products_with_mean, weights=weights)
-
-    # Weighted least squares is plain least squares on scans that are scaled by the roots of their weights.
-    roots = np.sqrt(weights)
-    gram *= roots
-    gram *= roots[:, None]
     gram[np.diag_indices_from(gram)] += ridge
     inverse = inv(gram, overwrite_a=True, assume_a="pos")
-    scan_weights = roots * (inverse @ (roots * centred_residuals))
+    scan_weights = inverse @ values
 
-    errors = ridge * scan_weights / np.where(weights > 0, weights, np.inf)
-    leverages = 1 - ridge * inverse.diagonal() + weights / weights.sum()
-    mean_of_others = -weights * centred_residuals / (weights.sum() - weights)
+    errors = ridge * scan_weights
+    fitted = values - errors
+    intercept = mean_residual - np.average(fitted, weights=weights)
+    leverages = 1 - ridge * inverse.diagonal() + 1 / len(X)
+    mean_of_others = -values / (len(X) - 1)
     return Ridge(
         mean=mean,
         coefficients=(scan_weights.astype(np.float32) @ features) * gain,
-        intercept=mean_residual - products_with_mean @ scan_weights,
-        scores=residuals - errors,
-        left_out=centred_residuals - errors / (1 - leverages) - mean_of_others,
+        intercept=float(intercept),
+        scores=fitted + intercept,
+        left_out=values - errors / (1 - leverages) - mean_of_others,
     )
 
 

@@ -4,7 +4,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 from scipy.special import expit
 from scipy.stats import pearsonr
-from sklearn.linear_model import LinearRegression, Ridge
+from sklearn.linear_model import LinearRegression, LogisticRegression, Ridge
 
 from bidsapp.models.cpm import CPM, CPMRegressor
 from bidsapp.models.linear import Linear, LinearRegressor
@@ -15,13 +15,29 @@ def z_scores(X, training):
 
 
 @given(features=st.sampled_from([3, 45, 300]), weight=st.floats(0.1, 10), seed=st.integers(0, 99))
-def test_linear_without_emphasis_is_scikit_learns_weighted_ridge(features, weight, seed):
+def test_linear_without_emphasis_is_scikit_learns_ridge_on_the_weighted_labels(features, weight, seed):
     random = np.random.default_rng(seed)
     X, new = 5 + random.standard_normal((2, 30, features))
     y = np.where(np.arange(30) < 11, "b", "a")
     ours = Linear(penalty=0.3, emphasis=0, class_weight={"b": weight}).fit(X, y)
-    ridge = Ridge(0.3 * features).fit(z_scores(X, X), np.where(y == "b", 2, -2), np.where(y == "b", weight, 1))
-    np.testing.assert_allclose(ours.raw_score(new), ridge.predict(z_scores(new, X)), atol=1e-4)
+    coded, weights = np.where(y == "b", 2, -2), np.where(y == "b", weight, 1)
+    prior = np.average(coded, weights=weights)
+    ridge = Ridge(0.3 * features).fit(z_scores(X, X), weights / weights.mean() * (coded - prior))
+    shift = prior - np.average(ridge.predict(z_scores(X, X)), weights=weights)
+    np.testing.assert_allclose(ours.raw_score(new), ridge.predict(z_scores(new, X)) + shift, atol=1e-4)
+
+
+def test_with_a_rare_class_the_score_is_still_free_of_the_confound():
+    correlations = []
+    for seed in range(8):
+        random = np.random.default_rng(seed)
+        motion = random.standard_normal(600)
+        X = random.standard_normal((600, 3000)) + 0.1 * motion[:, None] * random.standard_normal(3000)
+        y = motion + random.standard_normal(600) > 1.5
+        confounds = LogisticRegression(C=1e6, class_weight="balanced").fit(motion[:300, None], y[:300])
+        model = Linear().fit(X[:300], y[:300], offset=confounds.decision_function(motion[:300, None]))
+        correlations.append(np.corrcoef(model.raw_score(X[300:]), motion[300:])[0, 1])
+    assert abs(np.mean(correlations)) < 0.1
 
 
 def test_with_an_offset_linear_learns_the_first_newton_step():

@@ -58,10 +58,11 @@ def test_the_scores_of_scans_that_are_left_out_equal_those_of_refitting():
     ridge = fit_ridge(X, Targets(y, weights, np.zeros(12), continuous=True), penalty=0.5)
     np.testing.assert_allclose(ridge.scores, (X - ridge.mean) @ ridge.coefficients + ridge.intercept, atol=1e-5)
     features = (X - X.mean(axis=0)) / X.std(axis=0)
+    values = weights / weights.mean() * (y - np.average(y, weights=weights))
     for scan in range(12):
         others = np.arange(12) != scan
-        refitted = Ridge(0.5 * 40).fit(features[others], y[others], sample_weight=weights[others])
-        expected = refitted.predict(features[[scan]])[0] - np.average(y[others], weights=weights[others])
+        refitted = Ridge(0.5 * 40).fit(features[others], values[others])
+        expected = refitted.predict(features[[scan]])[0] - values[others].mean()
         assert ridge.left_out[scan] == pytest.approx(expected, abs=1e-4)
 
 
