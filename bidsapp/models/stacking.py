@@ -19,7 +19,6 @@ from bidsapp.core.errors import GpuMemoryError
 from bidsapp.models.base import Fit
 from bidsapp.models.course import Course
 from bidsapp.models.kernels.compiling import gpu_operators
-from bidsapp.models.replay import Replayed
 
 
 class Epoch(NamedTuple):
@@ -72,21 +71,19 @@ class Stack:
         on_device = torch.from_numpy(np.stack(places, axis=1)).to(self.first.device)
         return Epoch(on_device, self.first._tensor(np.stack(targets, axis=1)))
 
-    def train_epoch(self, epoch: Epoch, replayed: Replayed | None = None) -> Tensor:
+    def train_epoch(self, epoch: Epoch) -> Tensor:
         """The outputs, as networks x steps x batch size. Nothing here waits for the device."""
-        step = replayed or self._step
         seen = []
         for places, targets in zip(epoch.places, epoch.targets, strict=True):
-            seen.append(step(places, targets))
+            seen.append(self._step(places, targets))
             self.scheduler.step()
         return torch.stack(seen, dim=1)
 
     def train(self) -> None:
         """Until every course is over."""
-        replayed = Replayed(self._step) if self.first.on_gpu else None
         while not all(course.is_over for course in self.courses):
             batches = [course.draw_batches() for course in self.courses]
-            outputs = self.train_epoch(self.plan_epoch(batches), replayed).cpu().numpy()
+            outputs = self.train_epoch(self.plan_epoch(batches)).cpu().numpy()
             for course, its_batches, its_outputs in zip(self.courses, batches, outputs, strict=True):
                 if not course.is_over:
                     course.end_epoch(its_batches, its_outputs)

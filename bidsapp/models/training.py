@@ -19,7 +19,6 @@ from bidsapp.core.errors import GpuMemoryError
 from bidsapp.core.options import option
 from bidsapp.models.base import Estimator, Examples
 from bidsapp.models.course import Course
-from bidsapp.models.stacking import Stack
 
 SCORING_BATCH = 32
 GPU_BATCH_FACTOR = 8
@@ -181,9 +180,6 @@ class Network(Estimator):
 
     def _fit(self, training: Examples, validation: Examples | None) -> None:
         course = self._begin(training, validation)
-        if self.on_gpu and self.stackable:
-            Stack([course]).train()
-            return
         scheduler = self._scheduler(self._optimiser(self.module_.parameters()), course.epochs * course.steps)
         # A module may draw random numbers as it trains.
         with _seeded(self.random_state + 1, self.device), _without_denormals():
@@ -193,9 +189,7 @@ class Network(Estimator):
             course.finish()
 
     def _optimiser(self, parameters: Iterable[Tensor]) -> Adam:
-        # A step that is replayed reads its rate from the device.
-        rate = torch.tensor(self.effort.rate, device=self.device) if self.on_gpu else self.effort.rate
-        return Adam(parameters, lr=rate, weight_decay=self.decay, fused=True, capturable=self.on_gpu and self.stackable)
+        return Adam(parameters, lr=self.effort.rate, weight_decay=self.decay, fused=True)
 
     def _scheduler(self, optimiser: Adam, total_steps: int) -> LRScheduler:
         """Cosine annealing, or the one-cycle policy (Smith and Topin, 2019)."""
