@@ -28,7 +28,7 @@ from bidsapp.models.kernels.tensor_forms import sorted_edge_sums
 COLUMN = 0
 ROW = 1
 
-REGIONS_PER_OUTPUT_TO_SORT = 16  # With fewer, a GPU is faster at building the map than at the running sums.
+REGIONS_PER_OUTPUT_TO_SORT = 16  # With fewer, the running sums take about as much of a GPU's memory as the map.
 
 
 def edge_map(row: Tensor, column: Tensor, slope: float) -> Tensor:
