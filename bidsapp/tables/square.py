@@ -17,6 +17,7 @@ SYMMETRY_TOLERANCE = 1e-3
 
 Square = tuple[list[str] | None, NDArray[np.float64]]
 
+_CORNER = "region\t"
 _SMALLEST = 3
 _INFINITE = ("inf", "+inf", "infinity")
 
@@ -160,12 +161,17 @@ def _tidy_names(cells: tuple[str, ...]) -> tuple[str, ...]:
 
 def _read_tidy(path: Path, text: str) -> Square | None:
     """The fast way to read a matrix as restdx writes it. None if the table is in any other form."""
-    header, *lines = text.rstrip("\n").split("\n")
-    corner, *columns = header.split("\t")
-    rows = [line.partition("\t") for line in lines]
-    if corner != "region" or '"' in header or [label for label, _, _ in rows] != columns:
+    if not text.startswith(_CORNER):
         return None
-    check_size(path, len(rows), len(columns))
+    header, _, body = text.removeprefix(_CORNER).rstrip("\n").partition("\n")
+    size = header.count("\t") + 1
+    if '"' in header or body.count("\n") + 1 != size:
+        return None
+    check_size(path, size, size)
+    columns = header.split("\t")
+    rows = [line.partition("\t") for line in body.split("\n")]
+    if [label for label, _, _ in rows] != columns:
+        return None
     names = _tidy_names(tuple(columns))
     try:
         values = through_json("\n".join(cells for _, _, cells in rows), "\t")

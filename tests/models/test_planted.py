@@ -101,13 +101,14 @@ def test_a_planted_score_is_predicted_in_its_units(name):
 def test_an_offset_keeps_a_model_from_learning_the_confound(name):
     """The level is a confound here: the label depends on the brain only through it."""
     log_odds = 6 * (LEVEL - 0.5)
-    labels = np.random.default_rng(3).random(PEOPLE) < expit(log_odds)
-    aucs = []
-    for offset in (np.zeros(PEOPLE), log_odds):
-        estimator, X = untrained(name)
-        validation = Validation(X[TEST], labels[TEST], offset[TEST])
-        estimator.fit(X[TRAIN], labels[TRAIN], offset=offset[TRAIN], validation=validation)
-        aucs.append(roc_auc_score(LABELS[TEST], estimator.raw_score(X[TEST])))
+    aucs = np.zeros(2)
+    for draw in np.random.default_rng(3).random((3, PEOPLE)):
+        labels = draw < expit(log_odds)
+        for index, offset in enumerate((np.zeros(PEOPLE), log_odds)):
+            estimator, X = untrained(name)
+            validation = Validation(X[TEST], labels[TEST], offset[TEST])
+            estimator.fit(X[TRAIN], labels[TRAIN], offset=offset[TRAIN], validation=validation)
+            aucs[index] += roc_auc_score(LABELS[TEST], estimator.raw_score(X[TEST])) / 3
     assert aucs[0] > 0.75
     assert abs(aucs[1] - 0.5) < 0.2
 
