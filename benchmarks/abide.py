@@ -1,12 +1,29 @@
 """The default study of the ABIDE cohort, from the download to `predict`."""
 
 import os
+import re
 import sys
 import tempfile
 from pathlib import Path
 
-from benchmarks.common import RESTDX_DATA, measure, timed_command
-from benchmarks.studies import whole_study
+from benchmarks.common import RESTDX, RESTDX_DATA, measure, timed_command
+
+
+def training_seconds(output):
+    (log,) = (output / "logs").glob("group_*.log")
+    hours, minutes, seconds = map(int, re.search(r"Training: \d+ done in (\d+):(\d+):(\d+)", log.read_text()).groups())
+    return 3600 * hours + 60 * minutes + seconds
+
+
+def whole_study(size, bids, scratch):
+    output = Path(scratch, "output")
+    for level in ("check", "participant"):
+        yield timed_command(f"{level} {size}", [*RESTDX, bids, output, level])
+    yield (group := timed_command(f"group {size}", [*RESTDX, bids, output, "group", "--device", "cpu"]))
+    training = training_seconds(output)
+    rest = {"case": f"group apart from training {size} baseline=training", "ours_s": group["ours_s"] - training}
+    yield group | rest | {"baseline_s": training}
+    yield timed_command(f"predict {size}", [*RESTDX, bids, output, "predict", "--model", output / "group/group/model"])
 
 
 def run():

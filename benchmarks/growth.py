@@ -5,13 +5,15 @@ from pathlib import Path
 
 import numpy as np
 
-from benchmarks.studies import whole_study
+from benchmarks.common import RESTDX, measure
 from bidsapp.connectome.atlases import aal, harvard_oxford
 from bidsapp.core.data_options import Simulation
 from bidsapp.core.storage import write_table
 from bidsapp.importers.download import Signals
 from bidsapp.importers.importing import start_dataset, write_signals
 from bidsapp.simulation.studies import TR, draw_cohort, neural_signals
+
+OPTIONS = ("--repeats", 1, "--device", "cpu", "--nprocs", 2, "--mem-mb", 12_000)
 
 
 def write_cohort(root, count):
@@ -31,7 +33,11 @@ def write_cohort(root, count):
 
 
 def run():
-    for count in (500, 5000):
+    for count in (5000, 500):
         with tempfile.TemporaryDirectory() as scratch:
-            write_cohort(bids := Path(scratch, "bids"), count)
-            yield from whole_study(f"people={count} atlases=3", bids, scratch, "--repeats", 1, "--mem-mb", 12_000)
+            bids = Path(scratch, "bids")
+            write_cohort(bids, count)
+            for level in ("participant", "group"):
+                _, cpu_seconds, peak_mb = measure([*RESTDX, bids, Path(scratch, "output"), level, *OPTIONS])
+                case = f"{level} people={count} atlases=3"
+                yield {"case": case, "ours_s": cpu_seconds, "baseline_s": None, "peak_mb": peak_mb, "unit": "CPU s"}
