@@ -57,7 +57,7 @@ def train(
             paths=tuple(files[job] for job in team),
             arguments=(team,),
             cost=sum(_seconds(experiment, job) for job in team),
-            needs_gpu=any(job.device == "cuda" for job in team),
+            needs_gpu=team[0].device == "cuda",
         )
         for team in _teams(missing)
     ]
@@ -92,7 +92,7 @@ def _teams(jobs: list[Job]) -> list[list[Job]]:
             n_stacked[job.component] += len(job.members) * len(job.samples.target.outcome_names)
             key = features, math.ceil(n_stacked[job.component] / STACK_SIZE)
         elif REAL_LABELS in job.labelings and len(job.members) == job.protocol.inner_folds:
-            key = features, job.split
+            key = features, job.split, job.device
         teams.setdefault(key, []).append(job)
     return list(teams.values())
 

@@ -9,8 +9,9 @@ from bidsapp.compute import gpus, parallel
 from bidsapp.compute.parallel import FileTask, count_workers, make_files
 from bidsapp.core.errors import UsageError
 from bidsapp.core.options import Cluster, Training
-from bidsapp.learning.running import choose_device
+from bidsapp.learning.running import _teams, choose_device
 from bidsapp.models.registry import choose_models
+from tests.cohorts import experiment, make_connectomes, make_samples, signals_with
 
 
 def test_workers_keep_to_slurms_grant_and_to_memory(monkeypatch):
@@ -95,3 +96,10 @@ def test_without_mem_mb_workers_fit_the_memory_that_was_granted(monkeypatch):
     monkeypatch.setenv("SLURM_MEM_PER_NODE", "500")
     assert [count_workers(None, None, 100, shared) for shared in (0, 200, 900)] == [5, 3, 1]
     assert count_workers(None, 1000, 100) == 10
+
+
+def test_a_model_for_the_cores_never_waits_for_the_gpus_worker_although_it_reads_the_same_features():
+    labels = np.arange(40) % 2
+    cohort = make_samples(labels), make_connectomes(signals_with({(0, 1): labels}, regions=6))
+    teams = _teams(experiment(*cohort, models=("svm", "mlp"), device="cuda").jobs())
+    assert {frozenset(job.device for job in team) for team in teams} == {frozenset({"cpu"}), frozenset({"cuda"})}
