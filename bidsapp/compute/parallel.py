@@ -177,10 +177,10 @@ def memory_mapped(value: Result, path: Path) -> Result:
     return joblib.load(path, mmap_mode="r")
 
 
-def side_by_side(workers: int, *calls: Callable[[], Any]) -> list[Any]:
+def on_threads(workers: int, *calls: Callable[[], Any]) -> list[Any]:
     """The result of each call. They run on threads, which suits a few long NumPy computations on the same data.
 
-    >>> side_by_side(2, lambda: "first", lambda: "second")
+    >>> on_threads(2, lambda: "first", lambda: "second")
     ['first', 'second']
     """
     with ThreadPoolExecutor(workers) as threads:

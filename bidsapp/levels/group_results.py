@@ -15,7 +15,7 @@ from bidsapp.analysis.severity import severity_table
 from bidsapp.analysis.validation import Validation
 from bidsapp.cohort.assembly import Cohort
 from bidsapp.cohort.split_table import split_table
-from bidsapp.compute.parallel import side_by_side
+from bidsapp.compute.parallel import on_threads
 from bidsapp.connectome.atlases import AnyAtlas, Atlas
 from bidsapp.core.arrays import Array
 from bidsapp.core.names import AnalysisFiles
@@ -40,7 +40,7 @@ def write_results(
     atlases = stored_atlases(cohort.scans, connectomes)
     harmonize = settings.protocol.harmonize == "combat"
     regions = _regions(connectomes, atlases)
-    biology, (harmonised, site_effect), (quality, quality_curves) = side_by_side(
+    biology, (harmonised, site_effect), (quality, quality_curves) = on_threads(
         workers,
         lambda: _biology(validation, regions, settings.protocol.seed),
         lambda: connectivity.harmonise_everyone(samples, connectomes, harmonize),

@@ -54,13 +54,6 @@ class Stack:
         outputs = functional_call(self.template, (parameters, buffers), (self.data.batch(places),))
         return outputs, self.first._loss(outputs, *targets)
 
-    def _step(self, places: Tensor, targets: Tensor) -> Tensor:
-        """Update every network once. Gives their outputs."""
-        with gpu_operators(), sdpa_kernel(SDPBackend.MATH):
-            outputs, losses = vmap(self._forward)(self.parameters, self.buffers, places, targets)
-        self.first._update(losses.sum(), self.scheduler.optimizer)
-        return outputs.detach()
-
     def plan_epoch(self, batches: Sequence[Array]) -> Epoch:
         """From each network's `batches`. This is all that an epoch copies to the device."""
         places = []
@@ -74,9 +67,11 @@ class Stack:
     def train_epoch(self, epoch: Epoch) -> Tensor:
         """The outputs, as networks x steps x batch size. Nothing here waits for the device."""
         seen = []
-        for places, targets in zip(epoch.places, epoch.targets, strict=True):
-            seen.append(self._step(places, targets))
-            self.scheduler.step()
+        with gpu_operators(), sdpa_kernel(SDPBackend.MATH):
+            for places, targets in zip(epoch.places, epoch.targets, strict=True):
+                outputs, losses = vmap(self._forward)(self.parameters, self.buffers, places, targets)
+                self.first._update(losses.sum(), self.scheduler)
+                seen.append(outputs.detach())
         return torch.stack(seen, dim=1)
 
     def train(self) -> None:

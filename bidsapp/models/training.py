@@ -11,7 +11,7 @@ import torch
 from torch import Tensor, nn
 from torch.backends import cudnn
 from torch.nn import functional
-from torch.optim import Adam, Optimizer
+from torch.optim import Adam
 from torch.optim.lr_scheduler import CosineAnnealingLR, LRScheduler, OneCycleLR
 
 from bidsapp.core.arrays import Array
@@ -202,10 +202,11 @@ class Network(Estimator):
             return functional.mse_loss(outputs, values)
         return functional.binary_cross_entropy_with_logits(outputs + offset, values, weights)
 
-    def _update(self, loss: Tensor, optimiser: Optimizer) -> None:
-        optimiser.zero_grad()
+    def _update(self, loss: Tensor, scheduler: LRScheduler) -> None:
+        scheduler.optimizer.zero_grad()
         loss.backward()
-        optimiser.step()
+        scheduler.optimizer.step()
+        scheduler.step()
 
     def _train_epoch(self, course: Course, batches: Array, scheduler: LRScheduler) -> Array:
         """The outputs of the `batches`, as they were when each was trained on."""
@@ -213,7 +214,6 @@ class Network(Estimator):
         seen = []
         for rows, targets in zip(batches, self._tensor(course.targets_of(batches)), strict=True):
             outputs = self.module_(self._training_batch(course.training.X, rows, course.random))
-            self._update(self._loss(outputs, *targets), scheduler.optimizer)
-            scheduler.step()
+            self._update(self._loss(outputs, *targets), scheduler)
             seen.append(outputs.detach())
         return np.asarray(torch.stack(seen).cpu().numpy())

@@ -95,6 +95,11 @@ def _names(cells: list[str]) -> list[str] | None:
     return names if all(names) and len(set(names)) == len(names) else None
 
 
+def _has_fraction(names: list[str]) -> bool:
+    """Fractions are no names, but the first row or column of a matrix that has a bad cell."""
+    return any(parse_number(name) % 1 > 0 for name in names)
+
+
 def _by_names(rows: Rows, path: Path) -> Square | None:
     """The matrix of a table that has the same words above its columns and before its rows, in whatever order."""
     labels = [clean_cell(row[0]) for row in rows]
@@ -142,8 +147,7 @@ def _by_shape(rows: Rows) -> Square | None:
             labels = _names([row[0] for row in body]) if n_label_columns else None
             labels_are_words = labels is not None and np.isnan(parse_number(labels[0]))
             names = labels if labels_are_words else header or labels
-            # Fractions are no names, but the first row or column of a matrix that has a bad cell.
-            if not any(parse_number(name) % 1 > 0 for name in names or ()):
+            if not _has_fraction(names or []):
                 return names, values
     return None
 
@@ -156,7 +160,7 @@ def _read_untidy(path: Path, rows: Rows) -> Square | None:
 @lru_cache(16)  # A cohort's matrices all start alike.
 def _tidy_names(cells: tuple[str, ...]) -> tuple[str, ...]:
     names = _names(list(cells)) or []
-    return () if any(parse_number(name) % 1 > 0 for name in names) else tuple(names)
+    return () if _has_fraction(names) else tuple(names)
 
 
 def _read_tidy(path: Path, text: str) -> Square | None:

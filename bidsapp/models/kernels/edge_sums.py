@@ -242,7 +242,7 @@ class _EdgeSums(torch.autograd.Function):
 def edge_sums(
     row: Tensor, column: Tensor, row_weight: Tensor, column_weight: Tensor, slope: float
 ) -> tuple[Tensor, Tensor]:
-    """`plain_edge_sums`, in its fastest form for the device and the sizes."""
+    """`plain_edge_sums`, by the tuned operator on a CPU. A GPU sorts too, where that takes less memory."""
     if is_tuned_for(row):
         return _EdgeSums.apply(row, column, row_weight, column_weight, slope)
     _, n_regions, outputs = row_weight.shape

@@ -152,7 +152,7 @@ class _NeighbourLayer(torch.autograd.Function):
 
 
 def neighbour_layer(nodes: Tensor, graphs: Graphs, weight: Tensor, mean: bool) -> Tensor:
-    """`plain_neighbour_layer`, in its fastest form for the device."""
+    """`plain_neighbour_layer`, by the tuned operator on a CPU, and with `ranked_extremes` on a GPU."""
     if is_tuned_for(nodes):
         return _NeighbourLayer.apply(nodes, graphs, weight, mean)
     return plain_neighbour_layer(nodes, graphs, weight, mean, extremes=ranked_extremes)
